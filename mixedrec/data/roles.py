@@ -1,0 +1,107 @@
+"""Recognition of the usual names for the user, item and rating columns."""
+
+import re
+from collections.abc import Iterable
+from typing import Literal, NamedTuple
+
+from mixedrec.errors import MixedrecError
+
+Role = Literal["user", "item", "rating"]
+
+_ID_WORDS: dict[Role, str] = {
+    "user": "user usr rater reviewer customer judge annotator grader member viewer reader listener "
+    "respondent participant subject subj student worker voter person",
+    "item": "item movie film product book song track album artist game anime joke recipe business "
+    "restaurant hotel wine beer video article course lecturer instructor stimulus",
+}
+_ID_ENDINGS = ("", "id", "ids", "no", "nr", "num", "number", "code", "key", "idx", "index", "name")
+_RATING_WORDS = "rating ratings score scores stars star grade overall vote starrating overallrating"
+
+
+def _usual_names() -> dict[str, Role]:
+    names: dict[str, Role] = {"uid": "user", "iid": "item", "isbn": "item", "asin": "item", "sku": "item"}
+    for role, words in _ID_WORDS.items():
+        for word in words.split():
+            names |= dict.fromkeys([f"id{word}", f"{word}s", *(word + end for end in _ID_ENDINGS)], role)
+    owners = ("user", "item", "book", "movie", "product", "review")
+    ratings = [owner + word for owner in owners for word in ("rating", "score")]
+    return names | dict.fromkeys([*_RATING_WORDS.split(), *ratings], "rating")
+
+
+_NAMES = _usual_names()
+
+
+class Roles(NamedTuple):
+    """The names of the user, item and rating columns."""
+
+    user: str
+    item: str
+    rating: str
+
+
+def _key(name: object) -> str:
+    """Reduce "User ID" to "userid", and "Rating (1-5)" to "rating"."""
+    return re.sub(r"\(.*\)$|[\W_]", "", str(name).strip().casefold())
+
+
+def role_of(name: object) -> Role | None:
+    """Return the role that a column name usually has, whatever its case and punctuation."""
+    return _NAMES.get(_key(name))
+
+
+def candidates(columns: Iterable[str], role: Role) -> list[str]:
+    """Return the columns that may have `role`. A name that only labels an ID column gives way to it."""
+    keys = {name: _key(name) for name in columns if role_of(name) == role}
+    labels = {key[:-2] + "name" for key in keys.values() if key.endswith("id")}
+    labels |= {key + "name" for key in keys.values()}
+    return [name for name, key in keys.items() if key not in labels]
+
+
+def find_roles(
+    columns: Iterable[str], user: str | None = None, item: str | None = None, rating: str | None = None
+) -> Roles:
+    """Find the user, item and rating columns by their usual names.
+
+    Parameters
+    ----------
+    columns : iterable of str
+        The names to choose from.
+    user, item, rating : str, optional
+        The column for that role, where its name is unusual or several names fit.
+
+    Raises
+    ------
+    MixedrecError
+        If a role has no column or several. The message lists the columns and the options to use.
+    """
+    names = list(columns)
+    given: dict[Role, str | None] = {"user": user, "item": item, "rating": rating}
+    free = [name for name in names if name not in given.values()]
+    found, problems, options = [], [], []
+    for role, name in given.items():
+        fits = candidates(free, role) if name is None else [name]
+        if name is not None and name not in names:
+            problems.append(f"there is no column {name!r} for the {role}")
+        elif not fits:
+            problems.append(f"no column has a usual name for the {role}")
+        elif len(fits) > 1:
+            problems.append(f"the {role} could be {' or '.join(map(repr, fits))}")
+        elif fits[0] in found:
+            problems.append(f"{name!r} cannot also be the {role}")
+        else:
+            found.append(fits[0])
+            continue
+        options.append(role)
+    if problems:
+        raise MixedrecError(
+            f"Cannot tell which columns to use: {'; '.join(problems)}. The columns are {list_names(names)}. "
+            f"Choose with {', '.join(f'--{role}' for role in options)} "
+            f"(in Python, {', '.join(f'{role}=' for role in options)}), or give a formula (--formula)."
+        )
+    return Roles(*found)
+
+
+def list_names(names: Iterable[object], most: int = 40) -> str:
+    """Quote column names for a message."""
+    quoted = [repr(name) for name in names]
+    return ", ".join(quoted[:most]) + (f" and {len(quoted) - most} more" if len(quoted) > most else "")
