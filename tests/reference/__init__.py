@@ -1,0 +1,1 @@
+"""Answers that owe nothing to mixedrec: dense formulas and stored output from R."""
