@@ -6,7 +6,7 @@ The model is ``y = X beta + sum_f Z_f b_f + e``. Each level of factor f has k ef
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,12 +21,16 @@ class Factor:
     """A grouping factor, with all the random terms on it.
 
     ``terms`` holds the sizes of the diagonal blocks of G: ``(2,)`` for ``(x | g)`` and ``(1, 1)`` for
-    ``(x || g)``. ``name`` is for messages.
+    ``(x || g)``. ``name`` and ``columns``, the names of the effects, are for messages.
     """
 
     name: str
     n_levels: int
     terms: tuple[int, ...] = (1,)
+    columns: tuple[str, ...] = field(default=(), compare=False)
+
+    def column_name(self, column: int) -> str:
+        return self.columns[column] if self.columns else f"in column {column + 1}"
 
     @property
     def width(self) -> int:
@@ -74,6 +78,25 @@ class Rows:
         x = np.broadcast_to(self.x[0], (len(y), self.x.shape[1])) if constant else self.x[rows]
         weights = None if self.weights is None else self.weights[rows]
         return Rows(y, x, tuple(z[rows] for z in self.z), weights)
+
+
+def entries(z: FactorRows) -> tuple[slice | Codes, Codes, Array | None]:
+    """Return the rows, levels and values (entries, k) at which Z is not zero."""
+    if isinstance(z, Membership):
+        return slice(None), z.codes, z.values
+    return np.repeat(np.arange(z.shape[0]), np.diff(z.indptr)), z.indices, z.data[:, None]
+
+
+def as_matrix(z: FactorRows, n_levels: int) -> sparse.csr_array:
+    """Return Z, (n, levels * k), with each level's k columns side by side."""
+    if not isinstance(z, Membership):
+        return z
+    n = len(z.codes)
+    values = np.ones((n, 1)) if z.values is None else z.values
+    k = values.shape[1]
+    columns = np.maximum(z.codes, 0)[:, None] * k + np.arange(k, dtype=z.codes.dtype)
+    parts = ((values * (z.codes >= 0)[:, None]).ravel(), columns.ravel(), np.arange(n + 1) * k)
+    return sparse.csr_array(parts, shape=(n, n_levels * k))
 
 
 def random_part(z: FactorRows, effects: Array) -> Array:
