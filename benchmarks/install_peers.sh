@@ -1,0 +1,16 @@
+#!/bin/sh
+# Install the peers into benchmarks/.peers, where the benchmark looks for them. Arguments, if any, are
+# a command to run afterwards:  benchmarks/install_peers.sh python -m benchmarks.run
+set -eu
+peers="$(cd "$(dirname "$0")" && pwd)/.peers"
+
+if [ -z "${RSCRIPT:-}" ] && [ ! -x "$peers/r/bin/Rscript" ]; then
+    conda="$(command -v micromamba || command -v mamba || command -v conda)" || {
+        echo "Install micromamba, or set RSCRIPT to an R that has lme4, lmerTest and jsonlite." >&2
+        exit 1
+    }
+    "$conda" create --yes --prefix "$peers/r" --override-channels --channel conda-forge \
+        r-lme4 r-lmertest r-pbkrtest r-emmeans r-jsonlite
+fi
+"${PYTHON:-python}" -m pip install --quiet --upgrade --target "$peers/python" gpboost mixedlm scikit-surprise
+exec "$@"

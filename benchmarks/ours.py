@@ -1,0 +1,141 @@
+"""mixedrec's timed tasks. Each takes a workload's name, does its set-up, and returns the part to time."""
+
+import tempfile
+from collections.abc import Callable
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+import mixedrec as mr
+from benchmarks.workloads import CACHE, WORKLOADS, folds, load
+
+Timed = Callable[[], dict[str, Any] | None]
+
+mixedlm = mr.mixedlm  # imports the estimators before any clock starts
+
+
+def _fit(name: str, data: Any, **options: Any) -> Any:
+    return mixedlm(WORKLOADS[name].formula, data).fit(**options)
+
+
+def _results(name: str, data: Any, **options: Any) -> dict[str, Any]:
+    result = _fit(name, data, **options)
+    _ = result.fe_params, result.bse_fe, result.varcorr, result.scale
+    if not result.converged:
+        raise RuntimeError("the fit did not converge")
+    return {"llf": float(result.llf), "llf_se": float(result.llf_se), "solver": result.solver}
+
+
+def _call(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Timed:
+    def timed() -> None:
+        function(*args, **kwargs)
+
+    return timed
+
+
+def fit(name: str) -> Timed:
+    return partial(_results, name, load(name))
+
+
+def exact(name: str) -> Timed:
+    return partial(_results, name, load(name), solver="exact")
+
+
+def ml(name: str) -> Timed:
+    return partial(_results, name, load(name), reml=False)
+
+
+def summary(name: str) -> Timed:
+    data = load(name)
+
+    def timed() -> dict[str, Any]:
+        result = _fit(name, data)
+        str(result.summary())
+        return {"llf": float(result.llf)}
+
+    return timed
+
+
+def profile(name: str) -> Timed:
+    return _call(_fit(name, load(name)).profile_ci)
+
+
+def bootstrap(name: str) -> Timed:
+    return _call(_fit(name, load(name)).bootstrap, 1000)
+
+
+def moments(name: str) -> Timed:
+    data, model = load(name), mr.moments
+    return _call(lambda: model(WORKLOADS[name].formula, data).fit().varcorr)
+
+
+def _least_squares(formula: str, name: str) -> Timed:
+    data, model = load(name), mr.ols
+    return _call(lambda: model(formula, data).fit().params)
+
+
+one_way = partial(_least_squares, "rating ~ C(user) - 1")
+two_way = partial(_least_squares, "rating ~ C(user) + C(item)")
+
+
+def read_csv(name: str) -> Timed:
+    return _call(mr.read_ratings, CACHE / f"{name}.csv")
+
+
+def fit_csv(name: str) -> Timed:
+    return partial(_results, name, mr.read_ratings(CACHE / f"{name}.csv"))
+
+
+def evaluate(name: str) -> Timed:
+    data, cross_validate = load(name), mr.cross_validate
+    labels = folds(len(data))
+
+    def timed() -> dict[str, Any]:
+        scores = cross_validate(WORKLOADS[name].formula, data, folds=labels, methods=["reml"]).summary
+        return {key: float(scores.loc["reml", key]) for key in ("rmse", "mae", "coverage")}
+
+    return timed
+
+
+def predict(name: str) -> Timed:
+    data = load(name)
+    return _call(_fit(name, data).predict, data)
+
+
+def recommend(name: str) -> Timed:
+    data = load(name)
+    return _call(mr.recommend, _fit(name, data), data, users=data["user"].unique(), n=10)
+
+
+def leaderboard(name: str) -> Timed:
+    return _call(mr.leaderboard, _fit(name, load(name)), "item", top=10)
+
+
+def report(name: str) -> Timed:
+    data, write = load(name), mr.report
+
+    def timed() -> dict[str, Any]:
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, "report.html")
+            write(WORKLOADS[name].formula, data, path)
+            return {"megabytes": path.stat().st_size / 1e6}
+
+    return timed
+
+
+@cache
+def _two_workers() -> Any:
+    from distributed import Client
+
+    return Client(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None)
+
+
+def dask(name: str) -> Timed:
+    from dask.dataframe import read_parquet
+
+    _two_workers().run(_import_estimators)
+    return lambda: _results(name, read_parquet(CACHE / f"{name}.parquet", split_row_groups=True))
+
+
+def _import_estimators() -> None:
+    _ = mr.mixedlm

@@ -1,0 +1,78 @@
+"""The Python peers' timed tasks, with their default settings. They have the same form as those in `ours`."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from benchmarks.workloads import WORKLOADS, folds, load
+
+Timed = Callable[[], dict[str, Any] | None]
+
+
+def gpboost_ml(name: str) -> Timed:
+    from gpboost import GPModel
+
+    data = load(name)
+
+    def timed() -> dict[str, Any]:
+        model = GPModel(group_data=data[["user", "item"]], likelihood="gaussian")
+        model.fit(y=data["rating"].to_numpy(), X=np.ones((len(data), 1)))
+        model.get_cov_pars(), model.get_coef()
+        return {"llf": -float(model.get_current_neg_log_likelihood())}
+
+    return timed
+
+
+def mixedlm_fit(name: str) -> Timed:
+    from mixedlm import lmer
+
+    data = load(name)
+    return lambda: {"llf": float(lmer(WORKLOADS[name].formula, data).logLik())}
+
+
+def pandas_means(name: str) -> Timed:
+    data = load(name)
+
+    def timed() -> None:
+        for column in ("user", "item"):
+            data.groupby(column)["rating"].mean()
+
+    return timed
+
+
+class _SharedFolds:
+    """A splitter for Surprise that uses our fold labels."""
+
+    def split(self, data: Any) -> Iterator[tuple[Any, Any]]:
+        rows = data.raw_ratings
+        labels = folds(len(rows))
+        for fold in np.unique(labels):
+            train, test = (np.flatnonzero(mask).tolist() for mask in (labels != fold, labels == fold))
+            yield (
+                data.construct_trainset([rows[k] for k in train]),
+                data.construct_testset([rows[k] for k in test]),
+            )
+
+
+def _surprise(algorithm: str, name: str, **options: Any) -> Timed:
+    import surprise
+    from surprise.model_selection import cross_validate
+
+    data = load(name)[["user", "item", "rating"]]
+    reader = surprise.Reader(rating_scale=(data["rating"].min(), data["rating"].max()))
+    ratings, sizes = surprise.Dataset.load_from_df(data, reader), np.bincount(folds(len(data)))
+
+    def timed() -> dict[str, Any]:
+        scores = cross_validate(getattr(surprise, algorithm)(**options), ratings, cv=_SharedFolds())
+        return {
+            "rmse": float(np.average(scores["test_rmse"] ** 2, weights=sizes) ** 0.5),
+            "mae": float(np.average(scores["test_mae"], weights=sizes)),
+        }
+
+    return timed
+
+
+surprise_baseline = partial(_surprise, "BaselineOnly", verbose=False)
+surprise_svd = partial(_surprise, "SVD", random_state=0)

@@ -1,0 +1,181 @@
+"""Every target of the benchmark, grouped into suites that can be run apart."""
+
+from dataclasses import dataclass
+from functools import partial
+
+from benchmarks.measure import Job
+from benchmarks.targets import Accuracy, Limit, MeanSpeed, Measured, Row, Speed, Target
+from benchmarks.workloads import WORKLOADS
+
+ours = partial(Job, "mixedrec")
+REAL = ("insteval", "movielens")
+LARGER = ("chem97", "egsingle", "insteval_service", "star", "maximal", "pairs")
+
+
+@dataclass(frozen=True)
+class Suite:
+    title: str
+    targets: list[Target]
+
+    @property
+    def jobs(self) -> list[Job]:
+        return list(dict.fromkeys(job for target in self.targets for job in target.jobs))
+
+    def rows(self, measured: Measured) -> list[Row]:
+        return [target.row(measured) for target in self.targets]
+
+
+def _work(workload: str, what: str) -> str:
+    return f"{WORKLOADS[workload].label}: {what}"
+
+
+def _fit(workload: str, tools: list[str], faster: float | None, task: str = "fit") -> Speed:
+    against = tuple(Job(tool, "fit", workload) for tool in tools)
+    what = "exact fit" if task == "exact" else "fit"
+    return Speed(_work(workload, what), ours(task, workload), against, faster, same_fit=ours(task, workload))
+
+
+def _gpboost(workload: str, faster: float | None, task: str = "fit") -> Speed:
+    work, against = _work(workload, "exact fit" if task == "exact" else "fit"), Job("gpboost", "ml", workload)
+    return Speed(work, ours(task, workload), (against,), faster, same_fit=ours("ml", workload))
+
+
+def _in_r(workload: str, what: str, tool: str, task: str, faster: float) -> Speed:
+    job = ours(task, workload)
+    return Speed(_work(workload, what), job, (Job(tool, task, workload),), faster, same_fit=job)
+
+
+def _beside_fit(workload: str, what: str, task: str, within: float, fit: str = "fit") -> Speed:
+    job, against = ours(task, workload), (ours(fit, workload),)
+    return Speed(_work(workload, what), job, against, within=within, label="our fit")
+
+
+def _beside_pandas(what: str, task: str) -> Speed:
+    return Speed(_work("32m", what), ours(task, "32m"), (Job("pandas", "means", "32m"),), within=3)
+
+
+def _peak(workload: str, gib: float | None, what: str = "peak memory", task: str = "fit") -> Limit:
+    return Limit(_work(workload, what), ours(task, workload), "peak_gib", gib, unit="GiB")
+
+
+def _held_out(workload: str) -> list[Target]:
+    job, work = ours("evaluate", workload), _work(workload, "held-out RMSE")
+    return [
+        Accuracy(work, job, Job("surprise", "baseline", workload), required=True),
+        Accuracy(work, job, Job("surprise", "svd", workload), required=False),
+        Limit(_work(workload, "coverage of 95% prediction intervals"), job, "coverage", 0.98, low=0.93),
+    ]
+
+
+_larger = tuple(_fit(workload, ["lme4", "mixedlm"], 2) for workload in LARGER)
+
+SUITES = {
+    "real": Suite(
+        "Real ratings",
+        [target for w in REAL for target in (_fit(w, ["lme4"], 10, "exact"), _gpboost(w, 3, "exact"))],
+    ),
+    "models": Suite(
+        "Slopes, nesting and covariates",
+        [*_larger, MeanSpeed("geometric mean of the six, against the faster peer", _larger, 5)],
+    ),
+    "small": Suite(
+        "Small models",
+        [
+            _fit(w, *peer)
+            for w in ("sleepstudy", "penicillin")
+            for peer in ((["lme4"], 1), (["mixedlm"], None))
+        ],
+    ),
+    "1m": Suite(
+        "Up to one million ratings",
+        [
+            _gpboost("100k", None),
+            _fit("100k", ["lme4"], None, "exact"),
+            _gpboost("1m", 20),
+            _gpboost("1m_communities", 20),
+            _fit("1m", ["lme4"], 40, "exact"),
+        ],
+    ),
+    "10m": Suite(
+        "Ten million ratings",
+        [
+            _gpboost("10m", 20),
+            _gpboost("10m_communities", 20),
+            _beside_fit("10m", "two-way least squares", "two_way", 1),
+            _beside_fit("10m", "predicting every row", "predict", 1),
+        ],
+    ),
+    "32m": Suite(
+        "32 million ratings",
+        [
+            Speed(
+                _work("32m", "fit"),
+                ours("fit", "32m"),
+                (Job("gpboost", "ml", "1m"),),
+                1,
+                label="GPBoost on 1m",
+            ),
+            _peak("32m", 3),
+            _beside_pandas("moments", "moments"),
+            _beside_pandas("one-way least squares", "one_way"),
+            _beside_fit("32m", "reading the CSV file", "read_csv", 1, fit="fit_csv"),
+            _beside_fit("32m", "top 10 for every user", "recommend", 3),
+            _beside_fit("32m", "leaderboard", "leaderboard", 3),
+        ],
+    ),
+    "100m": Suite(
+        "100 million ratings",
+        [
+            Speed(
+                _work("100m", "fit (ratio per row)"),
+                ours("fit", "100m"),
+                (ours("fit", "10m"),),
+                within=2,
+                label="our fit of 10m",
+                size=10,
+            ),
+            _peak("100m", None),
+        ],
+    ),
+    "inference": Suite(
+        "Inference",
+        [
+            *(_in_r(w, "fit and summary", "lmerTest", "summary", 2) for w in (*REAL, *LARGER)),
+            *(_in_r(w, "profile intervals", "lme4", "profile", 3) for w in ("sleepstudy", "chem97")),
+            *(_in_r(w, "1,000 bootstrap draws", "lme4", "bootstrap", 5) for w in ("sleepstudy", "exam")),
+        ],
+    ),
+    "accuracy": Suite(
+        "Five-fold evaluation, against Surprise",
+        [
+            Speed(
+                _work("movielens", "time"),
+                ours("evaluate", "movielens"),
+                (Job("surprise", "baseline", "movielens"),),
+                2,
+            ),
+            *(target for workload in REAL for target in _held_out(workload)),
+        ],
+    ),
+    "reports": Suite(
+        "Reports",
+        [
+            Speed(
+                _work("movielens", "HTML report"),
+                ours("report", "movielens"),
+                (Job("lme4", "fit", "movielens"),),
+                within=5,
+                label="one lme4 fit",
+            ),
+            _beside_fit("32m", "HTML report", "report", 10),
+            Limit(_work("32m", "size of the report"), ours("report", "32m"), "megabytes", 5, unit="MB"),
+        ],
+    ),
+    "dask": Suite(
+        "Dask",
+        [
+            _beside_fit("32m", "from Parquet on two workers", "dask", 3),
+            _peak("32m", 1, "the client's peak memory", "dask"),
+        ],
+    ),
+}

@@ -1,0 +1,138 @@
+"""The models that are timed, and their data, cached in benchmarks/.cache.
+
+``python -m benchmarks.workloads NAME.parquet NAME.csv ...`` makes the files that are missing.
+"""
+
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from tests.reference import datasets, stored
+
+CACHE = Path(__file__).parent / ".cache"
+RATINGS = "rating ~ 1 + (1 | user) + (1 | item)"
+# Ratings, users and items. The first four are those of the MovieLens releases.
+SHAPES = {
+    "100k": (100_000, 943, 1_682),
+    "1m": (1_000_000, 6_040, 3_706),
+    "10m": (10_000_000, 69_878, 10_677),
+    "32m": (32_000_000, 200_948, 84_432),
+    "100m": (100_000_000, 600_000, 120_000),
+}
+
+
+@dataclass(frozen=True)
+class Workload:
+    label: str
+    formula: str
+    make: Callable[[], pd.DataFrame]
+
+
+def _public(name: str, **renames: str) -> pd.DataFrame:
+    frame = datasets.load(name).rename(columns=renames)
+    numbered = [column for column in frame.select_dtypes("str") if frame[column].str.isdigit().all()]
+    return frame.astype(dict.fromkeys(numbered, "int32"))
+
+
+def _ratings(shape: str, communities: int = 1) -> pd.DataFrame:
+    import mixedrec as mr
+
+    ratings, users, items = SHAPES[shape]
+    frame = mr.simulate(
+        users=users, items=items, ratings=ratings, skew=1.0, communities=communities, bounds=(1, 5), seed=1
+    )
+    return pd.DataFrame(
+        {
+            "user": frame["user"].cat.codes.astype("int32"),
+            "item": frame["item"].cat.codes.astype("int32"),
+            "rating": frame["rating"],
+        }
+    )
+
+
+def _maximal() -> pd.DataFrame:
+    """60 subjects see 40 items, each in one cell of a 2 x 2 design; every effect varies by both."""
+    rng = np.random.default_rng(1)
+    subj, item = np.divmod(np.arange(2400), 40)
+    a, b = np.array(np.divmod((subj + item) % 4, 2)) - 0.5
+    columns = np.c_[np.ones(2400), a, b, a * b]
+    effects = rng.normal(size=(60, 4))[subj] + 0.7 * rng.normal(size=(40, 4))[item]
+    y = (columns * ([2, 0.3, 0.2, 0.1] + effects * [0.8, 0.4, 0.3, 0.3])).sum(axis=1) + rng.normal(size=2400)
+    return pd.DataFrame({"y": y, "a": a, "b": b, "subj": subj, "item": item})
+
+
+def _pairs(pairs: int = 125_000) -> pd.DataFrame:
+    rng = np.random.default_rng(1)
+    pair = rng.permutation(np.arange(2 * pairs) // 2)
+    x, c = rng.normal(size=len(pair)), rng.integers(4, size=len(pair))
+    y = 0.5 * x + 0.2 * c + rng.normal(size=pairs)[pair] + rng.normal(size=len(pair))
+    return pd.DataFrame({"y": y, "x": x, "c": np.array(list("abcd"))[c], "pair": [f"p{k}" for k in pair]})
+
+
+def _as_in_tests(label: str, name: str) -> Workload:
+    data, formula = stored.LME4[name]
+    return Workload(label, formula, partial(_public, data))
+
+
+WORKLOADS = {
+    "insteval": Workload("InstEval", RATINGS, partial(_public, "insteval", s="user", d="item", y="rating")),
+    "movielens": Workload("movielens", RATINGS, partial(_public, "movielens", userId="user", movieId="item")),
+    "sleepstudy": _as_in_tests("sleepstudy", "sleepstudy"),
+    "penicillin": _as_in_tests("Penicillin", "penicillin"),
+    "chem97": _as_in_tests("Chem97", "chem97"),
+    "egsingle": _as_in_tests("egsingle", "egsingle"),
+    "insteval_service": _as_in_tests("InstEval by service", "insteval_service"),
+    "star": _as_in_tests("star", "star"),
+    "exam": Workload("Exam", "normexam ~ standLRT + (1 | school)", partial(_public, "exam")),
+    "maximal": Workload("synthetic subjects x items", "y ~ a*b + (a*b | subj) + (a*b | item)", _maximal),
+    "pairs": Workload("synthetic pairs", "y ~ x + c + (1 | pair)", _pairs),
+    **{shape: Workload(f"synthetic {shape}", RATINGS, partial(_ratings, shape)) for shape in SHAPES},
+    **{
+        f"{shape}_communities": Workload(
+            f"synthetic {shape} in 20 communities", RATINGS, partial(_ratings, shape, 20)
+        )
+        for shape in ("1m", "10m")
+    },
+}
+
+
+def prepare(file: str) -> None:
+    """Write NAME.parquet or NAME.csv into the cache, unless it is there."""
+    import pyarrow.csv
+    import pyarrow.parquet
+
+    from mixedrec.data import atomic_path
+
+    path = CACHE / file
+    if path.exists():
+        return
+    CACHE.mkdir(exist_ok=True)
+    with atomic_path(path) as partial_file:
+        if path.suffix == ".csv":
+            prepare(f"{path.stem}.parquet")
+            pyarrow.csv.write_csv(pyarrow.parquet.read_table(path.with_suffix(".parquet")), partial_file)
+        else:
+            WORKLOADS[path.stem].make().to_parquet(partial_file, index=False, row_group_size=2_000_000)
+
+
+def load(name: str) -> pd.DataFrame:
+    import pyarrow
+
+    frame = pd.read_parquet(CACHE / f"{name}.parquet")
+    pyarrow.default_memory_pool().release_unused()
+    return frame
+
+
+def folds(rows: int) -> np.ndarray:
+    """The five random folds on which every method is scored."""
+    return np.random.default_rng(1).permutation(rows) % 5
+
+
+if __name__ == "__main__":
+    for file in sys.argv[1:]:
+        prepare(file)
