@@ -1,7 +1,25 @@
 """Files, examples, simulation, and the one map from IDs to codes."""
 
+from mixedrec.data.examples import EXAMPLES, example
 from mixedrec.data.ids import as_categorical, encode, lookup
-from mixedrec.data.output import atomic_path
+from mixedrec.data.output import atomic_path, write_csv
+from mixedrec.data.read import read_ratings
 from mixedrec.data.roles import Roles, find_roles, role_of
+from mixedrec.data.simulation import Truth, simulate, simulate_with_truth
 
-__all__ = ["Roles", "as_categorical", "atomic_path", "encode", "find_roles", "lookup", "role_of"]
+__all__ = [
+    "EXAMPLES",
+    "Roles",
+    "Truth",
+    "as_categorical",
+    "atomic_path",
+    "encode",
+    "example",
+    "find_roles",
+    "lookup",
+    "read_ratings",
+    "role_of",
+    "simulate",
+    "simulate_with_truth",
+    "write_csv",
+]

@@ -19,10 +19,11 @@ _RATING_WORDS = "rating ratings score scores stars star grade overall vote starr
 
 
 def _usual_names() -> dict[str, Role]:
-    names: dict[str, Role] = {"uid": "user", "iid": "item", "isbn": "item", "asin": "item", "sku": "item"}
+    names: dict[str, Role] = dict.fromkeys(["uid", "users", "raters"], "user")
+    names |= dict.fromkeys(["iid", "items", "isbn", "asin", "sku"], "item")
     for role, words in _ID_WORDS.items():
         for word in words.split():
-            names |= dict.fromkeys([f"id{word}", f"{word}s", *(word + end for end in _ID_ENDINGS)], role)
+            names |= dict.fromkeys([f"id{word}", *(word + end for end in _ID_ENDINGS)], role)
     owners = ("user", "item", "book", "movie", "product", "review")
     ratings = [owner + word for owner in owners for word in ("rating", "score")]
     return names | dict.fromkeys([*_RATING_WORDS.split(), *ratings], "rating")

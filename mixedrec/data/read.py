@@ -1,0 +1,135 @@
+"""Reading a file of ratings, whatever its format."""
+
+import lzma
+import os
+import zipfile
+import zlib
+from collections.abc import Sequence
+from contextlib import ExitStack
+from typing import IO, Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from mixedrec.data.cells import Notation, infer_kind, to_ids, to_numbers
+from mixedrec.data.delimited import read_delimited
+from mixedrec.data.ids import as_categorical
+from mixedrec.data.source import open_source, workbook_as_csv
+from mixedrec.data.wanted import Selection, Wanted
+from mixedrec.errors import MixedrecError
+
+
+def read_ratings(
+    path: str | os.PathLike[str],
+    ids: str | Sequence[str] | None = None,
+    *,
+    rating: str | None = None,
+    numeric: str | Sequence[str] | None = None,
+    columns: Selection = None,
+    sep: str | None = None,
+    decimal: str | None = None,
+    encoding: str | None = None,
+    sheet: str | None = None,
+) -> pd.DataFrame:
+    """Read a table from delimited text (plain or compressed), Parquet or a workbook.
+
+    Parameters
+    ----------
+    path : str or path
+        A local file. Its format, separator, encoding and header are found from its content.
+    ids : str or list of str, optional
+        Columns of IDs or labels, besides those with usual names such as ``User ID`` and ``movieId``.
+    rating : str, optional
+        The column of ratings, if its name is unusual. A file need not have one.
+    numeric : str or list of str, optional
+        Further columns that must hold numbers.
+    columns : list of str or callable, optional
+        Read only these columns and those named above. A callable gets the file's column names and
+        returns the ones to read.
+    sep, decimal, encoding : str, optional
+        For text that is ambiguous: the separator, the decimal mark ("." or ",") and the encoding.
+    sheet : str, optional
+        The sheet of a workbook, if several could hold the ratings.
+
+    Returns
+    -------
+    DataFrame
+        The columns under the file's names. IDs are Categorical and as written: their categories are
+        integers if all are plain integers, and text otherwise.
+
+    Raises
+    ------
+    MixedrecError
+        If the file is unreadable or ambiguous, or has text where a number belongs. The message gives
+        the line and the column.
+    """
+    if not isinstance(path, str | os.PathLike):
+        raise MixedrecError(f"read_ratings takes the path of a file, not a {type(path).__name__}.")
+    if decimal not in (None, ".", ","):
+        raise MixedrecError(f'decimal must be "." or ",", not {decimal!r}.')
+    selection = [columns] if isinstance(columns, str) else columns
+    wanted = Wanted(_listed(ids), _listed(rating) + _listed(numeric), selection)
+    try:
+        with ExitStack() as stack:
+            form, stream = open_source(path, stack)
+            if form != "text" and (sep or encoding):
+                raise MixedrecError(f"sep and encoding are for text, and this is a {form} file.")
+            if form != "workbook" and sheet is not None:
+                raise MixedrecError(f"sheet is for workbooks, and this is a {form} file.")
+            if form == "parquet":
+                return _read_parquet(stream, wanted, Notation(decimal))
+            if form == "workbook":
+                stream, sep, encoding = workbook_as_csv(stream, sheet, wanted.is_known), ",", "utf_8"
+            return read_delimited(stream, wanted, sep, decimal, encoding)
+    except MixedrecError as error:
+        problem = str(error)
+    except UnicodeError:
+        problem = (
+            f"it is not text in {encoding or 'one of UTF-8, UTF-16 and Windows-1252'}. "
+            "Save it as CSV in UTF-8, or give encoding=."
+        )
+    except (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, pa.ArrowInvalid) as error:
+        problem = f"{getattr(error, 'strerror', None) or f'the file is damaged or cut short ({error})'}."
+    raise MixedrecError(f"Cannot read {os.fspath(path)}: {problem}")
+
+
+def _listed(names: str | Sequence[str] | None) -> list[str]:
+    return [] if names is None else [names] if isinstance(names, str) else list(names)
+
+
+def _read_parquet(stream: IO[bytes], wanted: Wanted, notation: Notation) -> pd.DataFrame:
+    from pyarrow import parquet
+
+    file = parquet.ParquetFile(stream)
+    stored = [name for name in file.schema_arrow.names if not name.startswith("__index_level_")]
+    kinds = wanted.kinds([name.strip() for name in stored])
+    columns = {
+        name.strip(): _from_arrow(file.read([name]).column(name), name.strip(), kinds[name.strip()], notation)
+        for name in stored
+        if name.strip() in kinds
+    }
+    pa.default_memory_pool().release_unused()
+    return pd.DataFrame(columns, copy=False)
+
+
+def _from_arrow(column: pa.ChunkedArray, name: str, kind: str, notation: Notation) -> Any:
+    """Convert one column of a typed file. Only text needs the rules of a text file."""
+    is_text = column.type in (pa.string(), pa.large_string(), pa.string_view())
+    if kind == "id":
+        if is_text:
+            return to_ids(column.chunks or [pa.array([], pa.string())], name)
+        exact = pa.types.is_integer(column.type) and column.null_count
+        return as_categorical(column.to_pandas(types_mapper=pd.ArrowDtype if exact else None).rename(name))
+    if pa.types.is_decimal(column.type) or (kind == "number" and pa.types.is_boolean(column.type)):
+        column = column.cast(pa.float64())
+    if pa.types.is_integer(column.type) or pa.types.is_floating(column.type):
+        return column.to_pandas().astype(np.float64) if kind == "number" else column.to_pandas()
+    if kind == "number" or (kind == "rating" and is_text):
+        try:
+            text = column.cast(pa.string()).combine_chunks()
+        except pa.ArrowNotImplementedError:
+            raise MixedrecError(f"column {name!r} holds {column.type}, not numbers.") from None
+        if kind == "number" or infer_kind(text, rating_like=True) == "number":
+            return to_numbers(text, name, notation).astype(np.float64)
+    return column.to_pandas()
