@@ -6,12 +6,15 @@ from scipy.linalg import block_diag
 import mixedrec as mr
 from tests.reference import designs
 
+# Designs on which the dense fit ends too low from its first start alone.
+TWO_PEAKS = [241, 297, 350, 441, 449, 495, 704, 707]
+
 
 def fit_design(case):
     return mr.mixedlm(case.formula, case.frame, weights=case.weights).fit(reml=case.reference.reml)
 
 
-@pytest.mark.parametrize("seed", range(80))
+@pytest.mark.parametrize("seed", [*range(80), *TWO_PEAKS])
 def test_reaches_the_best_known_optimum(seed):
     fit = fit_design(designs.design(seed))
     assert fit.converged

@@ -29,11 +29,28 @@ marginal_means <- function(ddf, fit, spec, data) {
        tukey = contrasts("tukey"), holm = contrasts("holm"))
 }
 
+# With weights, lme4 2.0.6's profile limits for fixed effects are far from where its own likelihood
+# has fallen by 1.92. So find those points directly, holding the coefficient in an offset.
+limits_by_refitting <- function(name, fit, data) {
+  X <- getME(fit, "X")
+  data$others <- X[, colnames(X) != name]
+  bars <- sprintf("(%s)", sapply(reformulas::findbars(formula(fit)), deparse1))
+  held <- reformulate(c("0", "others", "offset(known)", bars), formula(fit)[[2]])
+  excess <- function(value) {
+    data$known <- value * X[, name]
+    data$precision <- weights(fit)
+    deviance(fit_model(held, data, "precision", REML = FALSE)) - deviance(fit) - qchisq(0.95, 1)
+  }
+  reach <- 5 * sqrt(vcov(fit)[name, name])
+  sapply(c(-reach, reach), function(step) uniroot(excess, fixef(fit)[name] + c(0, step), tol = 1e-8)$root)
+}
+
 profile_intervals <- function(fit, data) {
   # Steps of 0.2 in zeta, under half the default, and only as far as 2.5: the limits lie at 1.96.
   alphamax <- pchisq(2.5^2, attr(logLik(fit), "df"), lower.tail = FALSE)
   curves <- profile(fit, delta = 0.2, alphamax = alphamax, signames = FALSE)
   limits <- confint(curves)
+  if (any(weights(fit) != 1)) for (name in names(fixef(fit))) limits[name, ] <- limits_by_refitting(name, fit, data)
   rename <- function(name) {
     parts <- regmatches(name, regexec("^(sd|cor)_(.*)\\|(.*)$", name))[[1]]
     if (!length(parts)) return(patsy_names(name, data))

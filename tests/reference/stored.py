@@ -24,6 +24,7 @@ A *fit* holds ``llf, aic, bic, scale, nobs, singular``, ``fe`` and ``se`` by coe
                    contrast ("p - q"), the by-factor, estimate, se, df, t, p. None marks the inestimable.
 ``profile``        rows of name, lower, upper at 95% (ML profile). Names are coefficients, "sigma",
                    "sd_TERM|GROUP" and "cor_TERM.TERM|GROUP", with patsy's names for TERM.
+                   With weights, the limits of coefficients come from refits, as inference.R explains.
 ``lrt``            a list of ``{"smaller": formula, "rows": [smaller, larger]}``, each row with npar, aic,
                    bic, llf, chisq, df, p. R refits both by ML, and its p ignores the boundary.
 """
