@@ -1,0 +1,1 @@
+"""Arrays in, frozen estimates out. Start reading at `fit`, `criterion` and `system`."""

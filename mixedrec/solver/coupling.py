@@ -107,6 +107,7 @@ def sum_pairs(
     first: Codes, second: Codes, shape: tuple[int, int], values: Array | None
 ) -> tuple[Array, Codes, Codes]:
     """Add up ``values`` (n, ...), or count rows, for each distinct pair of codes; return CSR's arrays."""
+    shape = int(shape[0]), int(shape[1])
     keys = first.astype(np.uint32 if shape[0] * shape[1] < 2**32 else np.int64)
     keys *= shape[1]
     np.add(keys, second, out=keys, casting="unsafe")
@@ -118,7 +119,9 @@ def sum_pairs(
     repeated = keys[1:] == keys[:-1]
     if repeated.any():
         starts = np.flatnonzero(np.concatenate([[True], ~repeated]))
-        values = np.diff(starts, append=len(keys)) * 1.0 if values is None else np.add.reduceat(values, starts)
+        values = (
+            np.diff(starts, append=len(keys)) * 1.0 if values is None else np.add.reduceat(values, starts)
+        )
         keys = keys[starts]
     index = np.int32 if len(keys) < 2**31 else np.int64
     row_keys = np.arange(shape[0] + 1, dtype=keys.dtype) * shape[1]
@@ -158,7 +161,9 @@ def _build(
         codes = codes - first
     if weights is not None:
         own = weights[:, None] if own is None else own * weights[:, None]
-    parts = tuple(_pairs(codes, own, z, (last - first, f.n_levels)) for z, f in zip(rest, others, strict=True))
+    parts = tuple(
+        _pairs(codes, own, z, (last - first, f.n_levels)) for z, f in zip(rest, others, strict=True)
+    )
     linked = len(rest) > 1 or not isinstance(rest[0], Membership)
     return Shard(first, parts, spans, _links(rest, others, weights) if linked else None)
 
@@ -167,7 +172,9 @@ def _pairs(codes: Codes, own: Array | None, z: FactorRows, shape: tuple[int, int
     at, levels, values = entries(z)
     products = None
     if own is not None or values is not None:
-        products = (1.0 if own is None else own[at, :, None]) * (1.0 if values is None else values[:, None, :])
+        products = (1.0 if own is None else own[at, :, None]) * (
+            1.0 if values is None else values[:, None, :]
+        )
     data, indices, indptr = sum_pairs(codes[at], levels, shape, products)
     if data.shape[1:] in ((), (1, 1)):
         matrix = sparse.csr_array((data.ravel(), indices, indptr), shape=shape)

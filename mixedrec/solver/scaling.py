@@ -164,7 +164,9 @@ def _whitening(factor: Factor, r: Array | None, n_rows: int) -> Array:
     start = 0
     for size in factor.terms:
         term = slice(start, start + size)
-        kept, triangle = _independent_columns(r[:, [0, *range(start + 1, start + size + 1)]], _ALIASED_SPREAD, 1)
+        kept, triangle = _independent_columns(
+            r[:, [0, *range(start + 1, start + size + 1)]], _ALIASED_SPREAD, 1
+        )
         if len(kept) < size:
             column = start + min(set(range(size)) - set(kept))
             raise MixedrecError(

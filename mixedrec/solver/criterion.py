@@ -1,0 +1,157 @@
+"""The profiled deviance, -2 log-likelihood, and its derivatives in the relative covariance G.
+
+With P the usual REML projection, r = y'Py, a = Z'Py, and nu = n - p for REML or n for ML:
+
+    deviance = log|V| + nu (1 + log(2 pi r / nu))  [+ log|X'V^-1 X| for REML]
+    slope    = sum over levels of (Z'PZ)_ll - a_l a_l' nu / r       [V^-1 in place of P for ML]
+    AI_ij    = (nu / r) (a'E_i Z'PZ E_j a - h_i h_j / r),  h_i = a'E_i a
+
+AI is the average information of Gilmour, Thompson and Cullis (1995), on the scale of the deviance.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.linalg import lapack
+
+from mixedrec.solver.blocks import flat, outer_sum, times_shared
+from mixedrec.solver.exact import ExactInverse
+from mixedrec.solver.iterative import IterativeInverse
+from mixedrec.solver.probes import trace_samples
+from mixedrec.solver.problem import Problem
+from mixedrec.solver.rows import Array
+from mixedrec.solver.system import System
+
+
+@dataclass(frozen=True)
+class Probing:
+    """How the iterative solver evaluates: probes per factor, their seed, and the accuracy of its solves."""
+
+    counts: tuple[int, ...]
+    seed: int = 0
+    tolerance: float = 1e-5
+
+
+@dataclass(frozen=True)
+class Criterion:
+    """The function to minimise: exact, or iterative if ``probing`` is given. Call it with G."""
+
+    problem: Problem
+    reml: bool
+    probing: Probing | None = None
+
+    def __call__(self, relative: Array) -> Point:
+        return Point(self, relative)
+
+
+class Point:
+    """The criterion at one G, in the solver's units. Derivatives are computed on first use.
+
+    Attributes
+    ----------
+    gram, scores
+        T'V^-1 T, and Z'V^-1 T per factor, for T = [X y].
+    fixed_root
+        R with R R' = (X'V^-1 X)^-1.
+    beta, penalised_rss, residual_scores
+        The fixed effects, r, and a per factor as (levels, k, 1).
+
+    Raises
+    ------
+    numpy.linalg.LinAlgError
+        If G is so large that rounding destroys the equations.
+    """
+
+    def __init__(self, criterion: Criterion, relative: Array) -> None:
+        self.criterion, self.relative = criterion, relative
+        self.problem = problem = criterion.problem
+        probing = criterion.probing
+        self.tolerance = 0.0 if probing is None else probing.tolerance
+        self.system = System(problem, relative, ExactInverse if probing is None else IterativeInverse)
+        self.gram, self.scores = self.system.solve_data(self.tolerance)
+        del self.scores[len(problem.factors) :]
+        triangle, failed = lapack.dpotrf(self.gram)
+        if failed:
+            raise np.linalg.LinAlgError("the fixed effects' information is not positive definite")
+        inverse = lapack.dtrtri(triangle)[0]
+        self.fixed_root = inverse[:-1, :-1]
+        self.penalised_rss = float(triangle[-1, -1] ** 2)
+        combination = inverse[:, -1:] * triangle[-1, -1]
+        self.beta = -combination[:-1, 0]
+        self.residual_scores = [times_shared(scores, combination) for scores in self.scores]
+        self.df = problem.n_rows - problem.n_fixed * criterion.reml
+        self.scale = self.penalised_rss / self.df
+        self.fixed_log_determinant = 2 * float(np.log(triangle.diagonal()[:-1]).sum())
+
+    @property
+    def log_determinant(self) -> float | None:
+        """log|V|, or None where it is not known exactly."""
+        inverse, first = self.system.inverse, self.system.first.log_determinant
+        if inverse is None:
+            return first
+        return first + inverse.log_determinant if isinstance(inverse, ExactInverse) else None
+
+    def deviance_given(self, log_determinant: float) -> float:
+        profiled = self.df * (1 + np.log(2 * np.pi * self.scale))
+        return float(log_determinant + profiled + self.criterion.reml * self.fixed_log_determinant)
+
+    @cached_property
+    def deviance(self) -> float | None:
+        log_determinant = self.log_determinant
+        return None if log_determinant is None else self.deviance_given(log_determinant)
+
+    @cached_property
+    def fixed_scores(self) -> list[Array]:
+        """Z'V^-1 X R per factor, so that Z'PZ is Z'V^-1 Z less their outer product."""
+        padded = np.zeros((len(self.gram), len(self.fixed_root)))
+        padded[:-1] = self.fixed_root
+        return [times_shared(scores, padded) for scores in self.scores]
+
+    @cached_property
+    def trace_samples(self) -> list[Array]:
+        """Per factor, (samples, k, k) estimates of the summed blocks of Z'V^-1 Z; one sample if exact."""
+        system, probing = self.system, self.criterion.probing
+        first, rest = system.first.information.sum(axis=0), []
+        if isinstance(system.inverse, ExactInverse):
+            taken, rest = system.inverse.traces()
+            first = first - taken
+        elif system.inverse is not None:
+            assert probing is not None
+            return trace_samples(system, probing.counts, probing.seed, min(100 * self.tolerance, 1e-2))
+        return [trace[None] for trace in system.in_order(first, rest)[: len(self.scores)]]
+
+    @cached_property
+    def traces(self) -> Array:
+        """The derivative in G of log|V|, plus that of log|X'V^-1 X| for REML."""
+        blocks = [samples[0] if len(samples) == 1 else samples.mean(axis=0) for samples in self.trace_samples]
+        if self.criterion.reml:
+            blocks = [block - outer_sum(u, u) for block, u in zip(blocks, self.fixed_scores, strict=True)]
+        return self.problem.parameters.join(blocks)
+
+    @cached_property
+    def squares(self) -> Array:
+        """The sums of a_l a_l', which are minus the derivative of r in G."""
+        return self.problem.parameters.join([outer_sum(a, a) for a in self.residual_scores])
+
+    @cached_property
+    def slope(self) -> Array:
+        """The derivative of the deviance in G, a symmetric matrix."""
+        return self.traces - self.squares / self.scale
+
+    @cached_property
+    def residual_products(self) -> Array:
+        """a'E_i Z'PZ E_j a, which is half the second derivative of r in theta."""
+        directions = self.problem.parameters.directions(self.residual_scores)
+        fixed = np.concatenate(
+            [flat(d).T @ flat(u) for d, u in zip(directions, self.fixed_scores, strict=True)]
+        )
+        return self.system.gram(directions, min(1000 * self.tolerance, 3e-2)) - fixed @ fixed.T
+
+    @cached_property
+    def information(self) -> Array:
+        """AI, in theta."""
+        h = self.problem.parameters.contract(self.squares)
+        return (self.residual_products - h[:, None] * h / self.penalised_rss) / self.scale

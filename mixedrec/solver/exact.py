@@ -1,0 +1,210 @@
+"""The exact inverse: Cholesky factors of the dense blocks of C = H + Gr^-1.
+
+Each factor is rotated to the eigenvectors of its G, and a zero eigenvalue is replaced by a tiny one. The
+huge entries of Gr^-1 then lie on C's diagonal, where they cost Cholesky no accuracy. In those axes
+
+    log|V| = sum log|I + A G1| + log|C| + log|Gr|,        Zr'V^-1 Zr = H Sigma Gr^-1,
+
+and the blocks of Z1'V^-1 Z1 are JA - J (N Sigma N') J'.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import nullcontext
+from functools import cached_property
+
+import numpy as np
+from scipy.linalg import blas, lapack
+
+from mixedrec.solver.blocks import identity, outer_sum, square_root, times
+from mixedrec.solver.layout import Bucket
+from mixedrec.solver.rows import Array, Codes
+from mixedrec.solver.system import System
+from mixedrec.solver.threads import blas_threads, in_threads
+
+_TINY_VARIANCE = 1e-40
+_SMALLEST_FOR_LAPACK = 24
+_SMALLEST_FOR_THREADS = 400
+_TILE = 128
+
+
+class ExactInverse:
+    def __init__(self, system: System) -> None:
+        self.layout = layout = system.problem.layout
+        self._first, self._coupling = system.first, system.coupling
+        spectra = [_spectrum(levels.covariance) for levels in system.rest]
+        self._variances = [np.maximum(values, _TINY_VARIANCE) for values, _ in spectra]
+        self._axes = [axes for _, axes in spectra]
+        prior = np.empty(layout.size)
+        for columns, variances in zip(layout.level_columns, self._variances, strict=True):
+            prior[columns] = variances
+        with self._threads():
+            self._information = self._assemble([system.problem.sums.zz[i] for i in self._coupling.rest])
+            self._rotate(self._information, self._axes)
+            self._root = self._information.copy()
+            diagonal = layout.row_start + layout.position
+            self._root[diagonal] += 1 / prior
+            for group in layout.groups:
+                _invert_cholesky(group.view(self._root))
+        self.log_determinant = float(np.log(prior / self._root[diagonal] ** 2).sum())
+
+    def _threads(self):  # type: ignore[no-untyped-def]
+        return blas_threads(True) if self.layout.largest_block >= _SMALLEST_FOR_THREADS else nullcontext()
+
+    def _assemble(self, own: Sequence[Array]) -> Array:
+        layout, shrink = self.layout, self._first.shrink
+        storage = np.zeros(layout.n_cells)
+        dense_blocks = {}
+        for panel in layout.panels:
+            size = panel.rows.shape[1]
+            rows = panel.rows.toarray().reshape(len(panel.levels), -1, size)
+            rows = times(square_root(shrink[panel.levels]), rows).reshape(-1, size)
+            block = dense_blocks[panel.cells.start] = storage[panel.cells].reshape(size, size)
+            blas.dsyrk(-1.0, rows.T, 1.0, block.T, overwrite_c=True)
+        for block in dense_blocks.values():
+            _mirror(block)
+        for bucket in layout.buckets:
+            products = times(bucket.values.mT, times(-shrink[bucket.levels], bucket.values))
+            np.add.at(storage, bucket.cells().ravel(), products.ravel())
+        for cells, blocks in zip(layout.level_cells, own, strict=True):
+            storage[cells] += blocks
+        if layout.links is not None:
+            storage[layout.link_cells] += layout.links.data
+        return storage
+
+    def _rotate(self, storage: Array, axes: Sequence[Array]) -> None:
+        """Replace M by U'MU."""
+        for factor, group, blocks, positions in self.layout.wide_levels:
+            stack = group.view(storage)
+            for side in (stack, stack.mT):
+                side[blocks, positions] = axes[factor].T @ side[blocks, positions]
+
+    def _turn(self, columns: Array, back: bool) -> Array:
+        if not self.layout.wide_levels:
+            return columns
+        return self._coupling.times([u if back else u.T for u in self._axes], columns)
+
+    def _root_times(self, columns: Array, transposed: bool) -> Array:
+        product = np.empty_like(columns)
+        for group in self.layout.groups:
+            root = group.view(self._root)
+            product[group.columns] = times(root.mT if transposed else root, columns[group.columns])
+        return product
+
+    def solve(self, c: Array, ceiling: Array, tolerance: float) -> tuple[Array, Array]:
+        half = self._root_times(self._turn(c, back=False), transposed=False)
+        return self.draw(half), half.T @ half
+
+    def draw(self, noise: Array) -> Array:
+        """Turn white noise (q, c) into noise with covariance Sigma."""
+        return self._turn(self._root_times(noise, transposed=True), back=True)
+
+    @cached_property
+    def _inverted(self) -> tuple[Array, list[Array]]:
+        """Sigma in the original axes, and the summed diagonal blocks of Zr'V^-1 Zr."""
+        layout = self.layout
+        sigma = self._root.copy()
+        with self._threads():
+            for group in layout.groups:
+                _square(group.view(sigma))
+        diagonal = np.empty(layout.size)
+        for group in layout.groups:
+            diagonal[group.columns] = np.vecdot(group.view(self._information), group.view(sigma))
+        sums = [
+            diagonal[columns].sum().reshape(1, 1) if columns.shape[1] == 1 else np.zeros_like(axes)
+            for columns, axes in zip(layout.level_columns, self._axes, strict=True)
+        ]
+        for factor, group, blocks, positions in layout.wide_levels:
+            rows = (group.view(storage)[blocks, positions] for storage in (self._information, sigma))
+            sums[factor] += outer_sum(*rows)
+        traces = [u @ (s / g) @ u.T for u, s, g in zip(self._axes, sums, self._variances, strict=True)]
+        self._rotate(sigma, [u.T for u in self._axes])
+        del self._information
+        return sigma, traces
+
+    @cached_property
+    def spill(self) -> Array:
+        """The diagonal blocks of N Sigma N'."""
+        layout, sigma = self.layout, self._inverted[0]
+        spill = np.zeros_like(self._first.shrink)
+
+        def scattered(bucket: Bucket) -> None:
+            spill[bucket.levels] = times(times(bucket.values, sigma.take(bucket.cells())), bucket.values.mT)
+
+        if layout.seconds > 0.01:
+            list(in_threads(scattered, layout.buckets))
+        else:
+            list(map(scattered, layout.buckets))
+        with self._threads():
+            for panel in layout.panels:
+                rows = panel.rows.toarray()
+                size = rows.shape[1]
+                if layout.wide_levels:
+                    left, right = blas.dgemm(1.0, sigma[panel.cells].reshape(size, size).T, rows.T).T, rows
+                else:
+                    root = self._root[panel.cells].reshape(size, size)
+                    left = right = blas.dtrmm(1.0, root.T, rows.T, trans_a=True, overwrite_b=True).T
+                shape = (len(panel.levels), -1, size)
+                spill[panel.levels] = np.einsum("lac,lbc->lab", left.reshape(shape), right.reshape(shape))
+        return spill
+
+    def traces(self) -> tuple[Array, list[Array]]:
+        """Return what Sigma takes from Z1's summed blocks of Z'V^-1 Z, and the other factors' sums."""
+        damp = self._first.damp
+        return outer_sum(times(damp, self.spill), damp), self._inverted[1]
+
+    def level_covariances(self) -> list[Array]:
+        return [self._inverted[0][cells] for cells in self.layout.level_cells]
+
+    def between(self, rows: Codes, columns: Codes) -> Array:
+        """Return Sigma[rows, columns], entry by entry."""
+        layout = self.layout
+        joined = layout.block[rows] == layout.block[columns]
+        return self._inverted[0][layout.cell(rows, columns) * joined] * joined
+
+    def coupled(self, rows: Codes, columns: Codes) -> Array:
+        """Return (N Sigma)[rows, columns], entry by entry."""
+        matrix = self.layout.matrix
+        found = np.empty(len(rows))
+        step = max(2**21 // int(self.layout.degree.max()), 1)
+        for start in range(0, len(rows), step):
+            piece = slice(start, start + step)
+            picked = matrix[rows[piece]]
+            picked.data *= self.between(columns[piece].repeat(np.diff(picked.indptr)), picked.indices)
+            found[piece] = picked @ np.ones(matrix.shape[1])
+        return found
+
+
+def _spectrum(covariance: Array) -> tuple[Array, Array]:
+    return (covariance[0], identity(1)) if len(covariance) == 1 else np.linalg.eigh(covariance)
+
+
+def _invert_cholesky(stack: Array) -> None:
+    """Replace each block C by the inverse of its lower Cholesky factor."""
+    if len(stack) > 1 and stack.shape[1] < _SMALLEST_FOR_LAPACK:
+        stack[:] = np.linalg.inv(np.linalg.cholesky(stack))
+        return
+    for block in stack:
+        # LAPACK sees the transpose, so its upper triangle is our lower one.
+        if lapack.dpotrf(block.T, overwrite_a=True)[1] or lapack.dtrtri(block.T, overwrite_c=True)[1]:
+            raise np.linalg.LinAlgError("the Schur complement is not positive definite")
+
+
+def _square(stack: Array) -> None:
+    """Replace each lower triangular block R by R'R."""
+    if stack.shape[1] < _TILE:
+        stack[:] = times(stack.mT, stack)
+        return
+    for block in stack:
+        lapack.dlauum(block.T, overwrite_c=True)
+        _mirror(block)
+
+
+def _mirror(block: Array) -> None:
+    """Copy the lower triangle to the upper, in strips that stay in cache."""
+    for start in range(0, len(block), _TILE):
+        strip = slice(start, start + _TILE)
+        block[:start, strip] = block[strip, :start].T
+        corner = block[strip, strip]
+        corner[:] = np.where(np.tri(len(corner), dtype=bool), corner, corner.T)

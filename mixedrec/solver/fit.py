@@ -1,0 +1,223 @@
+"""From a problem to its estimates: iterative first, exact last."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
+
+import numpy as np
+from scipy import special
+from tqdm import tqdm
+
+from mixedrec.errors import ConvergenceError, MixedrecError
+from mixedrec.solver.choice import choose_solver
+from mixedrec.solver.criterion import Criterion, Point, Probing
+from mixedrec.solver.estimates import Estimates, estimates_at
+from mixedrec.solver.newton import Descent, minimise
+from mixedrec.solver.probes import log_determinant
+from mixedrec.solver.problem import Problem
+from mixedrec.solver.rows import Array
+from mixedrec.solver.starts import may_have_rival_peak, moment_start, other_starts
+from mixedrec.solver.threads import blas_threads
+
+# Newton decrements, each twice a squared distance in standard errors.
+_CONVERGED = 1e-11
+_STALLED_AT_OPTIMUM = 1e-5
+_ONE_EXACT_STEP = 2e-3
+_ONE_PROBED_STEP = 0.02
+_ROUGHLY = 8.0
+
+# The promise is 0.05 standard errors; the rest is left for the last step and the solves.
+_PROBE_ERROR = 0.04
+_WANTED_LLF_SE = 0.05
+_SECONDS_PER_PRODUCT_ENTRY = 1e-9
+_RESTART_SECONDS = 0.004
+_NO_RESIDUAL = 1e13
+_LARGE_ROWS = 20_000
+
+Progress = Callable[[float], object] | None
+
+
+def fit(
+    problem: Problem,
+    *,
+    reml: bool = True,
+    solver: str = "auto",
+    start: Array | None = None,
+    seed: int = 0,
+    search: bool = True,
+) -> Estimates:
+    """Maximise the likelihood.
+
+    Parameters
+    ----------
+    solver : {"auto", "exact", "iterative"}
+    start : ndarray, optional
+        A relative covariance G to start from.
+    seed : int
+        Seeds the iterative solver's probes.
+    search : bool
+        Whether to try other starts where the data could have a second peak.
+    """
+    with _running(problem) as progress:
+        solver = choose_solver(problem, solver)
+        problem.check()
+        run = _Run(problem, reml, seed, progress)
+        start = moment_start(problem) if start is None else start
+        try:
+            if solver == "exact" or problem.coupling is None:
+                return replace(run.exact(start, search), solver=solver)
+            return run.iterative(start, search)
+        except np.linalg.LinAlgError as error:
+            raise _no_residual(problem) from error
+
+
+@contextmanager
+def _running(problem: Problem) -> Iterator[Progress]:
+    if problem.n_rows < _LARGE_ROWS:
+        yield None
+        return
+    with ExitStack() as stack:
+        stack.enter_context(blas_threads(False))
+        style = "Fitting: step {n}{postfix} [{elapsed}]"
+        bar = stack.enter_context(tqdm(disable=None, delay=1, leave=False, bar_format=style))
+
+        def show(decrement: float) -> None:
+            bar.set_postfix_str(f"{np.sqrt(decrement / 2):.2g} standard errors to go", refresh=False)
+            bar.update()
+
+        yield show
+
+
+def _no_residual(problem: Problem) -> MixedrecError:
+    return MixedrecError(
+        f"The fixed and random effects reproduce the response {problem.response} exactly, or to within "
+        "rounding error: the residual variance is zero, so the likelihood has no maximum. Simplify the model."
+    )
+
+
+class _Run:
+    def __init__(self, problem: Problem, reml: bool, seed: int, progress: Progress) -> None:
+        self.problem, self.reml, self.seed, self.progress = problem, reml, seed, progress
+        self.n_steps = 0
+
+    def _descend(self, start: Array, probing: Probing | None, tolerance: float, **options) -> Descent[Point]:  # type: ignore[no-untyped-def]
+        problem = self.problem
+        criterion = Criterion(problem, self.reml, probing)
+        descent = minimise(
+            criterion,
+            start,
+            problem.parameters,
+            problem.level_weight,
+            tolerance,
+            on_step=self.progress,
+            **options,
+        )
+        self.n_steps += descent.n_steps + 1
+        return descent
+
+    def _probing(self, count: int, tolerance: float) -> Probing:
+        # A factor with few levels gains little from averaging, so it gets a probe for each level.
+        counts = (f.n_levels if f.n_levels <= 32 else count for f in self.problem.factors)
+        return Probing(tuple(counts), self.seed, tolerance)
+
+    def _product_seconds(self) -> float:
+        """A rough cost of one iterative evaluation, per column."""
+        coupling = self.problem.coupling
+        assert coupling is not None
+        iterations = 10 if len(coupling.rest) == 1 else 60
+        return iterations * (_SECONDS_PER_PRODUCT_ENTRY * coupling.n_entries + 2e-5)
+
+    def _search(self, best: Descent[Point], probing: Probing | None, tolerance: float) -> Descent[Point]:
+        """Descend from other starts, and keep the lowest deviance."""
+        peaks = [best.point] if best.converged else []
+        for start in other_starts(self.problem, best.point.relative):
+            with suppress(np.linalg.LinAlgError):
+                other = self._descend(start, probing, tolerance, known=peaks)
+                assert other.point.deviance is not None and best.point.deviance is not None
+                if other.converged:
+                    peaks.append(other.point)
+                if other.point.deviance < best.point.deviance - 1e-7:
+                    best = other
+        return best
+
+    def exact(self, start: Array, search: bool) -> Estimates:
+        problem = self.problem
+        seconds = 0.0 if problem.coupling is None else problem.layout.seconds
+        if seconds > _RESTART_SECONDS and seconds > 4 * problem.parameters.width * self._product_seconds():
+            with suppress(ConvergenceError, np.linalg.LinAlgError):
+                return self._exact_last(start)
+        descent = self._descend(start, None, _CONVERGED)
+        seconds += 2e-8 * sum(zz.size for zz in problem.sums.zz)
+        if (
+            search
+            and seconds < _RESTART_SECONDS
+            and (not descent.converged or may_have_rival_peak(descent.point))
+        ):
+            descent = self._search(descent, None, _CONVERGED)
+        point, step = descent.point, descent.step
+        converged = step.decrement < _STALLED_AT_OPTIMUM
+        if point.relative.max() > _NO_RESIDUAL and not descent.converged:
+            raise _no_residual(problem)
+        if converged and step.at_boundary.any():
+            point = point.criterion(step.landing())
+        assert point.deviance is not None
+        return estimates_at(point, point.deviance, 0.0, "exact", converged, self.n_steps)
+
+    def _exact_last(self, start: Array) -> Estimates:
+        """Come close with probes, so that one factorisation and one Newton step usually finish the fit."""
+        near = self._descend(start, self._probing(2, 1e-3), _ROUGHLY)
+        near = self._descend(near.step.covariance(1), self._probing(16, 1e-4), 0.1)
+        descent = self._descend(near.step.covariance(1), None, _ONE_EXACT_STEP)
+        if not descent.converged:
+            raise ConvergenceError("the exact steps stalled")
+        assert descent.point.deviance is not None
+        deviance = descent.point.deviance - descent.step.decrement / 2
+        point = Criterion(self.problem, self.reml, self._probing(1, 1e-7))(descent.step.landing())
+        return estimates_at(point, deviance, 0.0, "exact", True, self.n_steps)
+
+    def iterative(self, start: Array, search: bool) -> Estimates:
+        problem = self.problem
+        affordable = int(0.2 / self._product_seconds())
+        descent = self._descend(start, self._probing(1, 1e-3), _ROUGHLY)
+        probing = self._probing(int(np.clip(affordable // 8, 4, 16)), 1e-5)
+        while True:
+            descent = self._descend(
+                descent.step.covariance(1), probing, _ONE_PROBED_STEP if affordable < 8 else 2e-4
+            )
+            counts = _enough_probes(descent, probing)
+            if counts == probing.counts:
+                break
+            probing = replace(probing, counts=counts)
+        if not descent.converged:
+            if descent.point.relative.max() > _NO_RESIDUAL:
+                raise _no_residual(problem)
+            raise ConvergenceError(
+                "The iterative solver did not reach an optimum: the data may not determine every variance. "
+                'Try solver="exact", or a simpler model.'
+            )
+        criterion, landing = descent.point.criterion, descent.step.landing()
+        del descent
+        point = criterion(landing)
+        value, error = log_determinant(
+            point.system, self.seed, 2 * _WANTED_LLF_SE, int(np.clip(affordable, 8, 512))
+        )
+        return estimates_at(point, point.deviance_given(value), error / 2, "iterative", True, self.n_steps)
+
+
+def _enough_probes(descent: Descent[Point], probing: Probing) -> tuple[int, ...]:
+    """Return the probe counts at which each factor's noise moves no estimate by more than is allowed."""
+    problem = descent.point.problem
+    parameters = problem.parameters
+    counts = []
+    for index, (factor, samples) in enumerate(zip(problem.factors, descent.point.trace_samples, strict=True)):
+        count = probing.counts[index]
+        if count < factor.n_levels:
+            gradients = np.einsum("sab,iab->si", samples - samples.mean(axis=0), parameters.bases[index])
+            moves = gradients @ descent.step.response[:, parameters.of_factor[index]].T
+            spread = np.linalg.norm(moves, 2) / np.sqrt(count - 1)
+            if special.stdtrit(count - 1, 0.999) * spread / np.sqrt(count) > _PROBE_ERROR:
+                count = min(max(2 * count, int((3.6 * spread / _PROBE_ERROR) ** 2)), factor.n_levels)
+        counts.append(count)
+    return tuple(counts)

@@ -1,0 +1,179 @@
+"""Where the exact solver keeps H, and how N's rows reach it.
+
+H is block diagonal over the connected parts of the design, so a nested model has many small blocks and a
+crossed one a single large block. All lie in one flat array, grouped by size: entry (i, j) is at
+``row_start[i] + position[j]``. An eliminated level touches few columns, and is then scattered entry by
+entry with others of like degree, or many, and is then a dense row for BLAS.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
+
+from mixedrec.solver.coupling import Coupling
+from mixedrec.solver.rows import Array, Codes
+
+ALWAYS_ONE_BLOCK = 48
+# Rough seconds per operation. Only their ratios, and the budget of solver="auto", rest on them.
+SECONDS_PER_FLOP = 1e-11
+_SECONDS_PER_SCATTER = 6e-9
+_SMALLEST_DENSE = 96
+_CELLS_PER_BUCKET = 2**17
+_CELLS_PER_PANEL = 2**22
+_DEGREE_STEP = 1.12
+
+
+@dataclass(frozen=True)
+class Group:
+    """All blocks of one size: their place in the flat array, and their columns of Zr (blocks, size)."""
+
+    cells: slice
+    columns: Codes
+
+    def view(self, storage: Array) -> Array:
+        return storage[self.cells].reshape(*self.columns.shape, -1)
+
+
+@dataclass(frozen=True)
+class Bucket:
+    """Eliminated levels with about d entries: their values (levels, k, d), padded with zeros."""
+
+    levels: Codes
+    values: Array
+    row_start: Codes
+    position: Codes
+
+    def cells(self) -> Codes:
+        return self.row_start[:, :, None] + self.position[:, None, :]
+
+
+@dataclass(frozen=True)
+class Panel:
+    """Eliminated levels of one block that are worth making dense."""
+
+    levels: Codes
+    rows: sparse.csr_array
+    cells: slice
+
+
+class Layout:
+    def __init__(self, coupling: Coupling) -> None:
+        self.width, self.size = coupling.width, coupling.size
+        self.matrix, self.links = coupling.gather()
+        self.degree = np.diff(self.matrix.indptr)[:: self.width]
+        self.level_columns = [
+            np.arange(span.start, span.stop).reshape(shape)
+            for span, shape in zip(coupling.spans, coupling.shapes, strict=True)
+        ]
+        self.block = self._components()
+        self.block_size = np.bincount(self.block)[self.block]
+        order = np.lexsort((self.block, self.block_size))
+        sizes = self.block_size[order]
+        self.row_start, self.position = np.empty((2, self.size), dtype=np.intp)
+        self.row_start[order] = np.cumsum(sizes) - sizes
+        self.n_cells = int(sizes.sum())
+        self.groups = []
+        for columns in np.split(order, np.flatnonzero(np.diff(sizes)) + 1):
+            size, start = self.block_size[columns[0]], self.row_start[columns[0]]
+            self.groups.append(Group(slice(start, start + len(columns) * size), columns.reshape(-1, size)))
+            self.position[self.groups[-1].columns] = np.arange(size)
+        starts = np.minimum(self.matrix.indptr[: -1 : self.width], self.matrix.nnz - 1)
+        self._first_column = self.matrix.indices[starts]
+        reach = self.block_size[self._first_column] * 1.0
+        scattered = _SECONDS_PER_SCATTER * (self.degree * 1.0) ** 2
+        dense = 2 * SECONDS_PER_FLOP * self.width * reach**2 + _SECONDS_PER_SCATTER * reach
+        self._dense = (dense < scattered) & (reach >= _SMALLEST_DENSE)
+        self.largest_block = int(sizes[-1])
+        self.seconds = SECONDS_PER_FLOP * float(sizes @ (sizes * 1.0)) + np.minimum(dense, scattered).sum()
+
+    def _components(self) -> Codes:
+        if self.size <= ALWAYS_ONE_BLOCK:
+            return np.zeros(self.size, dtype=np.intp)
+        # The graph's nodes are the columns of Zr, then the rows of N.
+        n = self.size + self.matrix.shape[0]
+        indptr = np.concatenate([np.zeros(self.size, dtype=self.matrix.indptr.dtype), self.matrix.indptr])
+        graph = sparse.csr_array((np.ones(self.matrix.nnz), self.matrix.indices, indptr), shape=(n, n))
+        edges = [(c[:, :-1].ravel(), c[:, 1:].ravel()) for c in self.level_columns if c.shape[1] > 1]
+        if self.links is not None:
+            edges.append(self.links.coords)
+        if edges:
+            a, b = np.concatenate(edges, axis=1)
+            graph = graph + sparse.csr_array((np.ones(len(a)), (a, b)), shape=(n, n))
+        return connected_components(graph, directed=False)[1][: self.size]
+
+    def cell(self, rows: Codes, columns: Codes) -> Codes:
+        """Return the flat places of entries that lie within a block."""
+        return self.row_start[rows] + self.position[columns]
+
+    @cached_property
+    def level_cells(self) -> list[Codes]:
+        """The flat places of each factor's diagonal blocks, (levels, k, k)."""
+        return [self.cell(c[:, :, None], c[:, None, :]) for c in self.level_columns]
+
+    @cached_property
+    def link_cells(self) -> Codes:
+        assert self.links is not None
+        return self.cell(*self.links.coords)
+
+    @cached_property
+    def buckets(self) -> list[Bucket]:
+        levels = np.flatnonzero(~self._dense & (self.degree > 0))
+        degree = self.degree[levels]
+        if not len(levels):
+            return []
+        few = len(levels) * int(degree.max()) ** 2 < _CELLS_PER_BUCKET // 4
+        rank = np.zeros(len(levels)) if few else np.floor(np.log(degree) / np.log(_DEGREE_STEP))
+        return [bucket for alike in _group_by(levels, rank) for bucket in self._buckets(alike)]
+
+    def _buckets(self, alike: Codes) -> Iterator[Bucket]:
+        slots = np.arange(self.degree[alike].max())
+        step = max(_CELLS_PER_BUCKET // len(slots) ** 2, 1)
+        for levels in np.split(alike, range(step, len(alike), step)):
+            real = slots < self.degree[levels, None, None]
+            at = self.matrix.indptr[self._rows(levels)][:, :, None] + slots * real
+            columns = self.matrix.indices[at[:, 0]]
+            yield Bucket(levels, self.matrix.data[at] * real, self.row_start[columns], self.position[columns])
+
+    @cached_property
+    def panels(self) -> list[Panel]:
+        panels = []
+        dense = np.flatnonzero(self._dense)
+        for alike in _group_by(dense, self.block[self._first_column[dense]]) if len(dense) else ():
+            column = self._first_column[alike[0]]
+            size = self.block_size[column]
+            start = self.row_start[column] - self.position[column] * size
+            step = max(_CELLS_PER_PANEL // (size * self.width), 256)
+            for levels in np.split(alike, range(step, len(alike), step)):
+                rows = self.matrix[self._rows(levels).ravel()]
+                rows = sparse.csr_array(
+                    (rows.data, self.position[rows.indices], rows.indptr), (rows.shape[0], size)
+                )
+                panels.append(Panel(levels, rows, slice(start, start + size * size)))
+        return panels
+
+    @cached_property
+    def wide_levels(self) -> list[tuple[int, Group, Codes, Codes]]:
+        """For factors with slopes: (factor, group, each level's block (levels, 1), its positions (levels, k))."""
+        found = []
+        for index, columns in enumerate(self.level_columns):
+            if columns.shape[1] > 1:
+                for group in self.groups:
+                    size = group.columns.shape[1]
+                    own = columns[self.block_size[columns[:, 0]] == size]
+                    blocks = (self.row_start[own[:, :1]] - group.cells.start) // size**2
+                    found.append((index, group, blocks, self.position[own]))
+        return found
+
+    def _rows(self, levels: Codes) -> Codes:
+        return levels[:, None] * self.width + np.arange(self.width)
+
+
+def _group_by(items: Codes, labels: np.ndarray) -> list[Codes]:
+    order = labels.argsort(kind="stable")
+    return np.split(items[order], np.flatnonzero(np.diff(labels[order])) + 1)

@@ -1,0 +1,205 @@
+"""The one optimiser: Newton steps on unbounded Cholesky factors.
+
+Each step writes G = U (S + D)(S + D)' U', where U and S^2 are G's current eigenvectors and eigenvalues,
+largest first, and D is lower triangular within each term. That chart stays well conditioned as G turns
+singular. The curvature in D is the average information carried through the chart, plus twice the slope;
+secant updates supply what the average information lacks of the true Hessian. At a singular G the slope
+must be positive semidefinite, and where it is not, the step leaves the boundary along its worst direction.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Generic, Protocol, TypeVar
+
+import numpy as np
+
+from mixedrec.solver.parameters import Parameters
+from mixedrec.solver.rows import Array
+
+MOST_STEPS = 200
+_MOST_HALVINGS = 25
+_MOST_GROWTH = 4.0
+_SECANT_REGION = 2.0
+_ROUNDING = 1e-11
+
+
+class Evaluation(Protocol):
+    """What the optimiser reads of a `Point`. ``deviance`` is None where only derivatives are known."""
+
+    @property
+    def relative(self) -> Array: ...
+    @property
+    def deviance(self) -> float | None: ...
+    @property
+    def slope(self) -> Array: ...
+    @property
+    def information(self) -> Array: ...
+
+
+PointT = TypeVar("PointT", bound=Evaluation)
+
+
+@dataclass(frozen=True)
+class Step:
+    """The path G(t) = (root + t change)(root + t change)' + t escape.
+
+    ``decrement`` is twice the predicted fall in deviance: twice the squared distance, in standard errors,
+    to the optimum. ``at_boundary`` marks the columns of the root that belong at zero, and ``response``
+    maps an error in the gradient in theta to one in the optimum, in standard errors.
+    """
+
+    root: Array
+    change: Array
+    escape: Array | float
+    decrement: float
+    at_boundary: np.ndarray
+    response: Array
+
+    def covariance(self, t: float) -> Array:
+        root = self.root + t * self.change
+        return root @ root.T + t * self.escape
+
+    def landing(self) -> Array:
+        """The end of the path, with the boundary met exactly."""
+        root = (self.root + self.change) * ~self.at_boundary
+        return root @ root.T + self.escape
+
+
+@dataclass(frozen=True)
+class Descent(Generic[PointT]):
+    """Where a search stopped, the step it would take next, and the learnt correction to the information."""
+
+    point: PointT
+    step: Step
+    converged: bool
+    n_steps: int
+    correction: Array
+
+
+def newton_step(point: Evaluation, parameters: Parameters, level_weight: Array, correction: Array) -> Step:
+    a, b = parameters.rows, parameters.columns
+    values, axes = parameters.eigen(point.relative)
+    sizes = np.sqrt(np.maximum(values, 0))
+    upper, lower = axes[a], axes[b]
+    jacobian = (upper[:, a] * lower[:, b] + upper[:, b] * lower[:, a]) * sizes[b]
+    turned = axes.T @ point.slope @ axes
+    gradient = parameters.contract(point.slope) @ jacobian
+    information = jacobian.T @ (point.information + correction) @ jacobian
+    bending = 2 * turned[a][:, a] * parameters.same_column
+    hessian = information + bending
+    # Directions in which the likelihood is flat must not magnify rounding error.
+    floor = 1e-12 / (values[a].clip(0) + 1 / level_weight[a])
+    units = (abs(information.diagonal()) + abs(bending.diagonal()) + floor) ** -0.5
+    curvatures, directions = np.linalg.eigh(hessian * units * units[:, None])
+    whitener = directions * units[:, None] / np.sqrt(np.maximum(abs(curvatures), 1e-9))
+    whitened = gradient @ whitener
+    decrement = float(whitened @ whitened)
+    change = np.zeros_like(axes)
+    change[a, b] = delta = -whitener @ whitened
+    largest = np.empty_like(sizes)
+    for term in parameters.terms:
+        largest[term] = sizes[term.start]
+    change /= max((abs(delta) / (largest + level_weight**-0.5)[a]).max() / _MOST_GROWTH, 1.0)
+    at_boundary = abs(information.diagonal()[parameters.on_diagonal]) < 4 * turned.diagonal()
+    response = (jacobian @ whitener).T / np.sqrt(2)
+    if curvatures[0] <= 0:
+        escape, gain = _escape(point, parameters, level_weight)
+        if gain > decrement:
+            return Step(axes * sizes, np.zeros_like(axes), escape, gain, at_boundary, response)
+    return Step(axes * sizes, axes @ change, 0.0, decrement, at_boundary, response)
+
+
+def _escape(point: Evaluation, parameters: Parameters, level_weight: Array) -> tuple[Array, float]:
+    """Return the best rank-one addition to G, and its decrement."""
+    slopes, axes = parameters.eigen(point.slope)
+    best, best_gain = np.zeros_like(axes), 0.0
+    for index in np.flatnonzero(slopes < 0):
+        axis = axes[:, index]
+        direction = parameters.pack(np.outer(axis, axis))
+        longest = _MOST_GROWTH**2 * (axis @ point.relative @ axis + 1 / level_weight[index])
+        # The floor is far below any real curvature, and keeps a flat direction from looking steep.
+        curvature = max(
+            direction @ point.information @ direction, -slopes[index] / longest, 1e-6 / longest**2
+        )
+        if (gain := slopes[index] ** 2 / curvature) > best_gain:
+            best, best_gain = np.outer(axis, axis) * -slopes[index] / curvature, gain
+    return best, best_gain
+
+
+def minimise(
+    criterion: Callable[[Array], PointT],
+    start: Array | PointT,
+    parameters: Parameters,
+    level_weight: Array,
+    tolerance: float,
+    *,
+    correction: Array | None = None,
+    known: Sequence[PointT] = (),
+    on_step: Callable[[float], object] | None = None,
+) -> Descent[PointT]:
+    """Descend from ``start`` until the Newton decrement is below ``tolerance``.
+
+    The search gives up, unconverged, on entering the basin of one of the ``known`` optima.
+    """
+    point = criterion(start) if isinstance(start, np.ndarray) else start
+    none = np.zeros((parameters.size, parameters.size))
+    correction = none if correction is None else correction
+    for n_steps in range(MOST_STEPS + 1):
+        step = newton_step(point, parameters, level_weight, correction)
+        if on_step is not None:
+            on_step(step.decrement)
+        if step.decrement < tolerance:
+            return Descent(point, step, True, n_steps, correction)
+        if n_steps == MOST_STEPS or any(_heads_for(other, point, step, parameters) for other in known):
+            break
+        found = _line_search(criterion, point, step, 3 if correction is not none else _MOST_HALVINGS)
+        if found is None:
+            if correction is none:
+                break
+            correction = none
+            continue
+        near = step.decrement < _SECANT_REGION
+        correction = _secant(point, found, parameters, correction) if near else none
+        point = found
+    return Descent(point, step, False, n_steps, correction)
+
+
+def _line_search(
+    criterion: Callable[[Array], PointT], point: PointT, step: Step, tries: int
+) -> PointT | None:
+    for halvings in range(tries):
+        try:
+            trial = criterion(step.covariance(0.5**halvings))
+            if trial.deviance is not None and point.deviance is not None:
+                rise = trial.deviance - point.deviance
+                if rise < 0:
+                    return trial
+                if rise > _ROUNDING * abs(point.deviance) and (step.decrement > 1e-5 or rise > 1e-5):
+                    continue
+            # Without values, or within their rounding error, the trapezoid rule measures the fall.
+            if np.vdot(point.slope + trial.slope, trial.relative - point.relative) < 0:
+                return trial
+        except np.linalg.LinAlgError:
+            continue
+    return None
+
+
+def _secant(old: Evaluation, new: Evaluation, parameters: Parameters, correction: Array) -> Array:
+    """Return the symmetric rank-one update that makes information + correction explain the last step."""
+    moved = parameters.pack(new.relative - old.relative)
+    information = (old.information + new.information) / 2
+    missed = parameters.contract(new.slope - old.slope) - (information + correction) @ moved
+    along = missed @ moved
+    scale = abs(information.diagonal()) + 1e-300
+    if along**2 <= 1e-4 * (missed**2 / scale).sum() * (moved**2 @ scale):
+        return correction
+    return correction + missed[:, None] * missed / along
+
+
+def _heads_for(optimum: Evaluation, point: Evaluation, step: Step, parameters: Parameters) -> bool:
+    assert optimum.deviance is not None and point.deviance is not None
+    gap = parameters.pack(step.covariance(1) - optimum.relative)
+    above = point.deviance - optimum.deviance
+    return 0 <= above < 0.1 and gap @ optimum.information @ gap < 0.01 and step.decrement > above

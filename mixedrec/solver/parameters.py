@@ -1,0 +1,83 @@
+"""The free entries of the random-effect covariances.
+
+All factors' G sit in one block-diagonal matrix. theta lists each term's lower triangle row by row, and
+E_i is the symmetric 0/1 matrix that theta_i multiplies, so G = sum_i theta_i E_i.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import lru_cache
+
+import numpy as np
+
+from mixedrec.solver.rows import Array
+
+
+class Parameters:
+    """``rows`` and ``columns`` place theta in G; ``factors``, ``terms`` and ``of_factor`` are slices."""
+
+    def __init__(self, terms: tuple[tuple[int, ...], ...]) -> None:
+        self.factors: list[slice] = []
+        self.terms: list[slice] = []
+        self.of_factor: list[slice] = []
+        cells: list[tuple[int, int]] = []
+        self.width = 0
+        for sizes in terms:
+            first, first_cell = self.width, len(cells)
+            for size in sizes:
+                start = self.width
+                self.width += size
+                self.terms.append(slice(start, self.width))
+                cells += [(i, j) for i in range(start, self.width) for j in range(start, i + 1)]
+            self.factors.append(slice(first, self.width))
+            self.of_factor.append(slice(first_cell, len(cells)))
+        self.rows, self.columns = np.array(cells).T
+        self.size = len(cells)
+        self.on_diagonal = np.flatnonzero(self.rows == self.columns)
+        self.multiplicity = np.where(self.rows == self.columns, 1.0, 2.0)
+        self.same_column = self.columns[:, None] == self.columns
+        basis = np.array([self.matrix(unit) for unit in np.eye(self.size)])
+        self.bases = [basis[own, span, span] for own, span in zip(self.of_factor, self.factors, strict=True)]
+
+    def pack(self, matrix: Array) -> Array:
+        """Return theta for a covariance matrix."""
+        return matrix[..., self.rows, self.columns]
+
+    def matrix(self, theta: Array) -> Array:
+        matrix = np.zeros((self.width, self.width))
+        matrix[self.rows, self.columns] = matrix[self.columns, self.rows] = theta
+        return matrix
+
+    def contract(self, matrix: Array) -> Array:
+        """Return tr(matrix E_i) for a symmetric matrix: its gradient form in theta."""
+        return self.pack(matrix) * self.multiplicity
+
+    def join(self, blocks: Sequence[Array]) -> Array:
+        """Place one (k, k) block per factor on the diagonal."""
+        matrix = np.zeros((self.width, self.width))
+        for span, block in zip(self.factors, blocks, strict=False):
+            matrix[span, span] = block
+        return matrix
+
+    def split(self, matrix: Array) -> list[Array]:
+        return [matrix[span, span] for span in self.factors]
+
+    def eigen(self, matrix: Array) -> tuple[Array, Array]:
+        """Return eigenvalues and block-diagonal eigenvectors, term by term, largest first."""
+        values, vectors = matrix.diagonal().copy(), np.eye(self.width)
+        for term in self.terms:
+            if term.stop - term.start > 1:
+                own_values, own_vectors = np.linalg.eigh(matrix[term, term])
+                values[term], vectors[term, term] = own_values[::-1], own_vectors[:, ::-1]
+        return values, vectors
+
+    def directions(self, scores: Sequence[Array]) -> list[Array]:
+        """Return E_i a per factor, (levels, k, parameters * r), for a (levels, k, r); i varies slowest."""
+        return [
+            a if a.shape[1] == 1 else np.einsum("iab,lbr->lair", basis, a).reshape(*a.shape[:2], -1)
+            for basis, a in zip(self.bases, scores, strict=False)
+        ]
+
+
+parameters_for = lru_cache(maxsize=64)(Parameters)

@@ -1,0 +1,145 @@
+"""Products with the inverse of V = 1/W + Z G Z', with the largest factor eliminated.
+
+For a level with own cross-product A, let J = (I + A G)^-1 and K = G J. Absorbing the factor Z1 leaves
+
+    H = Zr'W Zr - N'KN    and    Sigma = (H + Gr^-1)^-1,
+
+the covariance of the other effects given the data. H's per-level diagonal blocks play the part of A for
+those factors, and H_off is the remainder. No formula inverts G, so a singular G needs no special care,
+and none subtracts quantities that grow with G where a product with J will do.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import Protocol
+
+import numpy as np
+
+from mixedrec.solver.blocks import flat, identity, invert, times, times_shared
+from mixedrec.solver.problem import Problem
+from mixedrec.solver.rows import Array
+from mixedrec.solver.sums import residual_products
+
+# Below this share of T'WT, a difference of cross-products has lost too many digits.
+_CANCELLED = 1e-5
+
+
+@dataclass(frozen=True)
+class Levels:
+    """One factor's levels taken alone: G, the stacks J, K and JA, and the sum of log|I + A G|."""
+
+    covariance: Array
+    damp: Array
+    shrink: Array
+    information: Array
+    log_determinant: float
+
+    @classmethod
+    def of(cls, own: Array, covariance: Array) -> Levels:
+        damp, log_determinant = invert(times_shared(own, covariance) + identity(len(covariance)))
+        return cls(covariance, damp, times_shared(damp.mT, covariance), times(damp, own), log_determinant)
+
+
+class Inverse(Protocol):
+    """A way to apply Sigma."""
+
+    def solve(self, c: Array, ceiling: Array, tolerance: float) -> tuple[Array, Array]:
+        """Return Sigma c and c'Sigma c.
+
+        The error in ``ceiling - diag(c'Sigma c)`` may be ``tolerance ** 2`` of its size.
+        """
+
+
+class System:
+    """V at one relative covariance G. Arguments and results hold one (levels, k, c) stack per factor."""
+
+    def __init__(self, problem: Problem, relative: Array, make_inverse: Callable[[System], Inverse]) -> None:
+        self.problem, self.relative = problem, relative
+        self.covariances = problem.parameters.split(relative)
+        if len(problem.all_factors) > len(problem.factors):
+            self.covariances.append(np.zeros((1, 1)))
+        own = problem.sums.zz
+        self.first = Levels.of(own[problem.eliminated], self.covariances[problem.eliminated])
+        self.rest: list[Levels] = []
+        self.inverse: Inverse | None = None
+        if (coupling := problem.coupling) is not None:
+            self.coupling = coupling
+            self._absorbed = coupling.diagonal(self.first.shrink)
+            self.own = [own[i] - absorbed for i, absorbed in zip(coupling.rest, self._absorbed, strict=True)]
+            self.rest = [
+                Levels.of(a, self.covariances[i]) for i, a in zip(coupling.rest, self.own, strict=True)
+            ]
+            self.inverse = make_inverse(self)
+
+    def in_order(self, first: Array, rest: Sequence[Array]) -> list[Array]:
+        """Merge results for the eliminated factor and the others into the order of the factors."""
+        at = self.problem.eliminated
+        return [*rest[:at], first, *rest[at:]]
+
+    def off_diagonal(self, v: Array) -> Array:
+        """Return H_off v."""
+        product = self.coupling.through(self.first.shrink, v)
+        product += self.coupling.times(self._absorbed, v)
+        return product
+
+    def solve_data(self, tolerance: float) -> tuple[Array, list[Array]]:
+        """Return T'V^-1 T and the scores Z'V^-1 T. G times a score is the predicted effect."""
+        sums, first = self.problem.sums, self.first
+        zt = sums.zt[self.problem.eliminated]
+        shrunk = times(first.shrink, zt)
+        gram = sums.tt - flat(zt).T @ flat(shrunk)
+        rest: list[Array] = []
+        if self.inverse is not None:
+            coupling = self.coupling
+            c = coupling.join([sums.zt[index] for index in coupling.rest]) - coupling.backward(shrunk)
+            effects, explained = self.inverse.solve(c, gram.diagonal(), tolerance)
+            gram -= explained
+            spilled = coupling.forward(effects)
+            zt = zt - spilled
+            c -= coupling.backward(-times(first.shrink, spilled), effects)
+            c -= coupling.times(self._absorbed, effects)
+            rest = [
+                times(levels.damp, part) for levels, part in zip(self.rest, coupling.split(c), strict=True)
+            ]
+        scores = self.in_order(times(first.damp, zt), rest)
+        if gram.diagonal().min() < _CANCELLED:
+            gram = self._gram_from_rows(scores)
+        return gram, scores
+
+    def _gram_from_rows(self, scores: list[Array]) -> Array:
+        effects = [g @ a for g, a in zip(self.covariances, scores, strict=True)]
+        penalty = sum(flat(a).T @ flat(b) for a, b in zip(scores, effects, strict=True))
+        return self.problem.rows.sum(residual_products, self.problem.scaling, effects) + penalty
+
+    def gram(self, directions: Sequence[Array], tolerance: float) -> Array:
+        """Return D'Z'V^-1 Z D, where each column of D lies on one factor; columns go factor by factor."""
+        edges = list(accumulate((d.shape[2] for d in directions), initial=0))
+        spans = [slice(edges[i], edges[i + 1]) for i in range(len(directions))]
+        gram = np.zeros((edges[-1], edges[-1]))
+        at = self.problem.eliminated
+        for index, (d, span) in enumerate(zip(directions, spans, strict=True)):
+            levels = self.first if index == at else self.rest[index - (index > at)]
+            gram[span, span] = flat(d).T @ flat(times(levels.information, d))
+        if self.inverse is None:
+            return gram
+        coupling = self.coupling
+        own = spans[at] if at < len(spans) else slice(edges[-1], edges[-1])
+        others = np.r_[0 : own.start, own.stop : edges[-1]]
+        c = np.empty((coupling.size, edges[-1]))
+        if own.stop > own.start:
+            c[:, own] = coupling.backward(times(self.first.damp.mT, directions[at]))
+        if len(others):
+            left = np.zeros((coupling.size, len(others)))
+            column = 0
+            for index, levels, span in zip(coupling.rest, self.rest, coupling.spans, strict=True):
+                width = directions[index].shape[2]
+                left[span, column : column + width] = flat(times(levels.damp.mT, directions[index]))
+                column += width
+            c[:, others] = self.off_diagonal(left)
+            crossed = left.T @ c
+            gram[others] += crossed
+            gram[own, others] += crossed[:, own].T
+        return gram - self.inverse.solve(c, gram.diagonal(), tolerance)[1]
