@@ -13,12 +13,14 @@ from mixedrec.errors import MixedrecError, MixedrecWarning
 
 MISSING = ["", "NA", "N/A", "n/a", "na", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "None", ".", "\\N"]
 
-_PLAIN = r"[-+]?((\d+\.?\d*|\.\d+)([eE][-+]?\d+)?|(?i:inf|infinity))"
+NUMBER = r"[-+]?((\d+\.?\d*|\.\d+)([eE][-+]?\d+)?|(?i:inf|infinity))"
 _LEAD = r"[-+]?[1-9]\d{0,2}"
 _EITHER = {mark: rf"{_LEAD}[{mark}]\d{{3}}" for mark in ".,"}  # 1,234: a thousand, or about one?
 _FRACTION = {mark: rf"[-+]?\d*[{mark}]\d+([eE][-+]?\d+)?" for mark in ".,"}
 _GROUPED = {",": _LEAD + r"(,\d{3})+(\.\d+)?", ".": _LEAD + r"(\.\d{3})+(,\d+)?"}
 _SPACED = _LEAD + "([ '\u00a0\u202f\u2019]" + r"\d{3})+([.,]\d+)?"
+_WITH_UNIT = r"-?[$€£¥] ?-?[\d.,]+|-?[\d.,]+( ?[%$€£¥]| \pL{1,5})"
+_MOST_LABELS = 20  # More distinct numbers than this are measurements.
 
 
 class BadCell(MixedrecError):
@@ -38,9 +40,15 @@ class Notation:
     semicolons: bool = False
 
 
+def matches(text: pd.Series, pattern: str) -> pd.Series:
+    """Like ``str.fullmatch``, but always in Arrow, where a digit is one of 0 to 9."""
+    found = pc.match_substring_regex(pa.array(text), f"^(?:{pattern})$").fill_null(False)
+    return pd.Series(found.to_numpy(zero_copy_only=False), text.index)
+
+
 def has_decimal_mark(text: pd.Series, mark: str) -> bool:
     """Tell whether some value can only be read with `mark` as its decimal mark."""
-    return bool((text.str.fullmatch(_FRACTION[mark]) & ~text.str.fullmatch(_EITHER[mark])).any())
+    return bool((matches(text, _FRACTION[mark]) & ~matches(text, _EITHER[mark])).any())
 
 
 def plain_integers(text: pa.Array) -> np.ndarray | None:
@@ -76,10 +84,10 @@ def _cast(text: pd.Series, to: pa.DataType) -> np.ndarray:
 def _without_commas(values: pd.Series, notation: Notation) -> tuple[pd.Series, pd.Series]:
     """Rewrite numbers such as 3,5 and 1,234.5 plainly. Also return which of them are ambiguous."""
     values = values.str.replace("\u2212", "-")
-    spaced = values.str.fullmatch(_SPACED)
-    values = values.mask(spaced, values.str.replace(r"[^-+\d.,]", "", regex=True))
-    either = {mark: values.str.fullmatch(_EITHER[mark]) for mark in ".,"}
-    grouped = {mark: values.str.fullmatch(_GROUPED[mark]) & ~either[mark] for mark in ".,"}
+    spaced = matches(values, _SPACED)
+    values = values.mask(spaced, values.str.replace("[^-+0-9.,]", "", regex=True))
+    either = {mark: matches(values, _EITHER[mark]) for mark in ".,"}
+    grouped = {mark: matches(values, _GROUPED[mark]) & ~either[mark] for mark in ".,"}
     ambiguous = pd.Series(False, values.index)
     commas = has_decimal_mark(values, ",")
     points = has_decimal_mark(values, ".")
@@ -111,9 +119,9 @@ def to_numbers(text: pa.Array, name: str, notation: Notation, remedy: str = "") 
     positions, written = _distinct(text)
     missing = written.isin(MISSING)
     values, ambiguous = written.mask(missing, "0"), pd.Series(False, written.index)
-    if notation.decimal_commas or notation.decimal == "," or not values.str.fullmatch(_PLAIN).all():
+    if notation.decimal_commas or notation.decimal == "," or not matches(values, NUMBER).all():
         values, ambiguous = _without_commas(values, notation)
-    bad = (ambiguous | ~values.str.fullmatch(_PLAIN)).to_numpy()
+    bad = (ambiguous | ~matches(values, NUMBER)).to_numpy()
     if bad.any():
         row = int(bad[positions].argmax())
         value = written[positions[row]]
@@ -124,13 +132,13 @@ def to_numbers(text: pa.Array, name: str, notation: Notation, remedy: str = "") 
                 'Give decimal="," or decimal=".", or save the file with plain numbers.'
             )
         raise BadCell(row, name, problem)
-    if not missing.any() and values.str.fullmatch(r"-?\d{1,18}").all():
+    if not missing.any() and matches(values, r"-?\d{1,18}").all():
         return _cast(values, pa.int64())[positions]
     return np.where(missing, np.nan, _cast(values, pa.float64()))[positions]
 
 
 def infer_kind(text: pa.Array, rating_like: bool) -> str:
-    """Tell whether a column that nobody described holds an "id", a "number" or "text".
+    """Tell whether a column that nobody described is an "id", a "number", "text" or "empty".
 
     A few strays do not make a column of numbers text: they are reported when it is converted.
     """
@@ -138,17 +146,19 @@ def infer_kind(text: pa.Array, rating_like: bool) -> str:
         return "number"
     positions, values = _distinct(text)
     present = ~values.isin(MISSING)
-    digits = values[values.str.fullmatch(r"\d+")]
+    if not present.any():
+        return "empty"
+    digits = values[matches(values, r"\d+")]
     if len(digits) == present.sum() and not rating_like:
         too_long = (digits.str.len() > (18 if present.all() else 15)).any()
         if too_long or digits.str.lstrip("0").nunique() < digits.nunique():
             return "id"  # As numbers, distinct values would merge.
-    numeric = values.str.fullmatch(_PLAIN) & present
+    numeric = matches(values, NUMBER) & present
     if not numeric.equals(present):
-        numeric = _without_commas(values, Notation())[0].str.fullmatch(_PLAIN) & present
+        numeric = matches(_without_commas(values, Notation())[0], NUMBER) & present
     counts = np.bincount(positions, minlength=len(values))
     numbers, strays = counts[numeric].sum(), counts[present & ~numeric].sum()
-    mostly = numbers > strays and (strays == 1 or numbers >= 19 * strays or numeric.sum() > 20)
+    mostly = numbers > strays and (strays == 1 or numbers >= 19 * strays or numeric.sum() > _MOST_LABELS)
     return "number" if not strays or mostly or (rating_like and numbers) else "text"
 
 
@@ -159,7 +169,7 @@ def to_ids(chunks: list[np.ndarray | pa.Array], name: str) -> pd.Categorical:
     positions, values = _distinct(pa.chunked_array([pc.cast(chunk, pa.string()) for chunk in chunks]))
     values = values.mask(values == "")
     others = values[values != "NA"].dropna()
-    numbers = len(others) > 0 and others.str.fullmatch(_PLAIN).all()
+    numbers = len(others) > 0 and matches(others, NUMBER).all()
     if numbers:
         values = values.mask(values == "NA")
     ids = as_categorical(values)
@@ -170,14 +180,15 @@ def to_ids(chunks: list[np.ndarray | pa.Array], name: str) -> pd.Categorical:
 
 def _in_numeric_order(ids: pd.Categorical, name: str) -> pd.Categorical:
     levels = pd.Series(ids.categories)
-    rounded = levels[levels.str.fullmatch(r"\d\.\d{1,5}E\+\d\d")]
+    rounded = levels[matches(levels, r"\d\.\d{1,5}E\+\d\d")]
     if len(rounded):
         raise MixedrecError(
             f"column {name!r} has IDs such as {rounded.iloc[0]!r}, which a spreadsheet has rounded, so that "
             "different IDs look alike. Export the file again with that column formatted as text."
         )
-    if levels.str.fullmatch(r"0|-?[1-9]\d{0,17}").all():
-        ids = ids.rename_categories(_cast(levels, pa.int64()))
+    whole = levels.str.removesuffix(".0")  # pandas writes integers like this once one is missing.
+    if matches(whole, r"0|-?[1-9]\d{0,17}").all() and whole.is_unique:
+        ids = ids.rename_categories(_cast(whole, pa.int64()))
         return ids.reorder_categories(ids.categories.sort_values())
     order = np.argsort(_cast(levels, pa.float64()), kind="stable")
     return ids.reorder_categories(ids.categories.take(order))
@@ -191,9 +202,14 @@ def to_text(chunks: list[pa.Array], name: str) -> pd.api.extensions.ExtensionArr
     if (true | false | missing).all():
         return (true.astype("boolean").mask(missing) if missing.any() else true).array
     if (text == "NA").any():
-        warnings.warn(
-            f"'NA' in column {name!r} was read as a missing value. If it is a label, pass ids=[{name!r}].",
-            MixedrecWarning,
-            stacklevel=2,
+        _warn(f"'NA' in column {name!r} was read as a missing value. If it is a label, pass ids=[{name!r}].")
+    first = text[:1000][~missing[:1000]]
+    if first.nunique() > _MOST_LABELS and matches(first, _WITH_UNIT).all():
+        _warn(
+            f"Column {name!r} was read as text. To model it as numbers, remove units as in {first.iloc[0]!r}."
         )
     return text.mask(missing).array
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, MixedrecWarning, stacklevel=6)

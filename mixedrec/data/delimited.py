@@ -1,6 +1,7 @@
 """Delimited text. Threads parse blocks and shrink them to numbers, so a file is never in memory as text."""
 
 import io
+import re
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -30,6 +31,7 @@ from mixedrec.errors import MixedrecError
 
 _MOST_THREADS = 8
 _LAYOUT_BYTES = 1 << 20
+_TOTAL = re.compile(r"(grand )?(totals?|sum|mean|average):?", re.IGNORECASE)
 
 
 def read_delimited(
@@ -56,7 +58,23 @@ def read_delimited(
             raise _located(fault, again, len(converted), earlier_rows, layout) from None
     joined = {name: convert.join(name, [columns.pop(name) for columns in converted]) for name in kinds}
     pa.default_memory_pool().release_unused()
-    return pd.DataFrame(joined, copy=False)
+    frame = pd.DataFrame(joined, copy=False)
+    _refuse_total_row(frame)
+    return frame
+
+
+def _refuse_total_row(frame: pd.DataFrame) -> None:
+    """Stop a spreadsheet's last row from becoming a user called Total with one enormous rating."""
+    last = frame.tail(1).to_dict("list")
+    labels = [name for name, cell in last.items() if cell and _TOTAL.fullmatch(str(cell[0]))]
+    if not labels or len(frame) < 3 or frame[labels[0]].eq(last[labels[0]][0]).sum() > 1:
+        return
+    for _, column in frame.select_dtypes("number").items():
+        above = column.iloc[:-1]
+        if np.isclose(column.iloc[-1], [above.sum(), above.mean()], rtol=0, atol=0.0051).any():
+            raise MixedrecError(
+                f"the last row ({last[labels[0]][0]!r}) sums up the rows above it. Remove it."
+            )
 
 
 def _in_order(
@@ -86,6 +104,8 @@ def _located(
 
 def _parse(block: bytes, layout: Layout) -> dict[str, pa.Array]:
     """Split a block into columns of text, without its blank rows."""
+    if b"\0" in block:
+        raise BadLine(block.count(b"\n", 0, block.index(b"\0")), "a NUL byte shows that the file is damaged.")
     columns = _parse_regular(block, layout) or _parse_irregular(block, layout)
     if b'"' in block and any(_has_line_break(column) for column in columns):
         # An unclosed quotation mark would silently swallow the rows after it.
@@ -167,6 +187,10 @@ class _Converter:
         return text if integers is None else integers
 
     def join(self, name: str, chunks: list[Any]) -> Any:
+        if self.kinds[name] == "empty":  # So it was in the first block; the others decide.
+            text = pa.concat_arrays(chunks)
+            self.kinds[name] = infer_kind(text, rating_like=False).replace("empty", "number")
+            chunks = [self._convert(name, text)]
         if self.kinds[name] == "number":
             whole = name in self.guessed and all(chunk.dtype.kind == "i" for chunk in chunks)
             return np.concatenate(chunks, dtype=np.int64 if whole else np.float64)

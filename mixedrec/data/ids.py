@@ -133,7 +133,7 @@ def _plain(levels: pd.Index) -> pd.Index:
     if kind in ("date", "time", "period", "interval"):
         return levels
     text = _as_text(objects)
-    if kind == "mixed-integer-float" and text.str.fullmatch(r"-?\d{1,18}").all():
+    if kind == "mixed-integer-float" and text.str.fullmatch("-?[0-9]{1,18}").all():
         return text.astype(np.int64)
     return text
 

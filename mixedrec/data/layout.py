@@ -3,14 +3,18 @@
 import csv
 import io
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, product
 from statistics import median_high
 
+from mixedrec.data.cells import MISSING
 from mixedrec.errors import MixedrecError
 
 _SAMPLE_ROWS = 200
+_MOST_TITLE_ROWS = 60
+_SEPARATORS = ("::", "\t", ";", ",", "|")
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
 _MOVIELENS_NAMES = ["user", "item", "rating", "timestamp"]
 _ROW_NAME_HEADERS = ("", "Unnamed: 0")
@@ -61,7 +65,7 @@ class BadLine(MixedrecError):
 
 def find_layout(text: str, sep: str | None, is_known: Callable[[str], bool]) -> Layout:
     """Find the table in the first part of a file. `is_known` tells which names may be in its header."""
-    sep = sep or _separator(text)
+    sep = sep or _separator(text, is_known)
     found = list(islice(records(text, sep), _SAMPLE_ROWS))
     if not found:
         raise MixedrecError("the file is empty.")
@@ -74,21 +78,26 @@ def find_layout(text: str, sep: str | None, is_known: Callable[[str], bool]) -> 
     return Layout(sep, names, found[first][0], sample)
 
 
-def _separator(text: str) -> str:
+def _separator(text: str, is_known: Callable[[str], bool]) -> str:
     lines = list(islice(filter(str.strip, io.StringIO(text, newline=None)), 60))
+    for line, sep in product(lines, _SEPARATORS):
+        # A header that we can read settles it, unless the line is only a note about the columns.
+        named = sum(is_known(cell.strip().strip('"')) for cell in line.split(sep))
+        if named > 1 and sep in lines[-1] and sep in lines[len(lines) // 2]:
+            return sep
     # Quoted text may hold anything; what is left shows which separators are possible at all.
     bare = re.sub(r'"[^"]*"', "x", "".join(lines)).splitlines() or [""]
-    possible = [
-        sep for sep in ("::", "\t", ";", ",", "|") if 2 * sum(sep in line for line in bare) >= len(bare)
-    ]
+    possible = [sep for sep in _SEPARATORS if 2 * sum(sep in line for line in bare) >= len(bare)]
     if not possible:
-        spaced = 2 * sum(" " in line.strip() for line in bare) > len(bare)
+        spaced = 2 * sum(" " in line.strip() for line in bare) > len(bare) and any(
+            map(_is_value, bare[-1].split())
+        )
         return next((sep for sep in "\t;," if sep in bare[-1]), " " if spaced else ",")
     if len(possible) == 1:
         return possible[0]
     from clevercsv import Detector
 
-    # Titles and notes would count against the true separator, and the header counts for it.
+    # Titles and notes would count against the true separator. The detector takes single characters.
     table = "\n".join(line for line in bare if any(sep in line for sep in possible))
     choices = {sep if len(sep) == 1 else "^": sep for sep in possible}
     dialect = Detector().detect(table.replace("::", "^"), delimiters=list(choices))
@@ -99,28 +108,38 @@ def _separator(text: str) -> str:
     return choices[dialect.delimiter]
 
 
+def _is_value(cell: str) -> bool:
+    return bool(_NUMBER.fullmatch(cell)) or (cell in MISSING and cell != "")
+
+
 def _find_header(rows: list[list[str]], is_known: Callable[[str], bool]) -> tuple[int | None, int]:
     """Return the positions of the header, if there is one, and of the first row of data.
 
-    The header is the best-named row above the first full row with a number in it. Any other rows above
-    it are titles and notes.
+    The header is the first row with several known names. Failing that, it is the fullest row above the
+    first full row with a number in it. Any rows above the header are titles and notes.
     """
     filled = [sum(map(bool, row)) for row in rows]
     full = median_high(filled[len(filled) // 2 :])
-    best, best_score, first = None, (0, 0), 0
-    for position, row in enumerate(rows):
-        known = sum(map(is_known, row))
-        numeric = any(map(_NUMBER.fullmatch, row))
-        if numeric and filled[position] >= full and (known < 2 or best_score[0] >= known):
-            if best is not None or not known:
+    uses = Counter(cell for row in rows for cell in row)  # A recurring "student" or "book" is a value.
+    known = [sum(uses[cell] == 1 and is_known(cell) for cell in row) for row in rows[:_MOST_TITLE_ROWS]]
+    # A header may leave its first cell empty, over row names.
+    rank = [
+        (names, min(cells + (not row[0]), full))
+        for names, cells, row in zip(known, filled, rows, strict=False)
+    ]
+    best, first = None, 0
+    for position, row in enumerate(rows[:_MOST_TITLE_ROWS]):
+        if known[position] > 1 and not any(map(_is_value, row)):
+            return position, position + 1
+    for position, row in enumerate(rows[:_MOST_TITLE_ROWS]):
+        if any(map(_is_value, row)) and (best is not None or not known[position]):
+            if filled[position] >= full:
                 first = position
                 break
-        elif numeric and known < 2:
-            continue
-        if filled[position] >= min(full, max(2, full - 1)) or known >= 2:
-            score = (known, filled[position])
-            if score > best_score:
-                best, best_score = position, score
+        elif rank[position][1] >= min(full, max(2, full - 1)) and (
+            best is None or rank[position] > rank[best]
+        ):
+            best = position
     if best is not None:
         return best, best + 1
     # Without a header, a row with a missing value is still data.

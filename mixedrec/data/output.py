@@ -14,7 +14,7 @@ from mixedrec.errors import MixedrecError
 
 # A spreadsheet runs a cell that starts like this as a formula, unless the cell is just a number.
 _FORMULA = r"\t|\s*[-+=@]"
-_SIGNED_NUMBER = r"[-+](\d+\.?\d*|\.\d+)([eE][-+]?\d+)?"
+_SIGNED_NUMBER = r"[-+]([0-9]+[.]?[0-9]*|[.][0-9]+)([eE][-+]?[0-9]+)?"
 
 
 @contextmanager

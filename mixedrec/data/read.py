@@ -1,5 +1,6 @@
 """Reading a file of ratings, whatever its format."""
 
+import codecs
 import lzma
 import os
 import zipfile
@@ -68,6 +69,14 @@ def read_ratings(
         raise MixedrecError(f"read_ratings takes the path of a file, not a {type(path).__name__}.")
     if decimal not in (None, ".", ","):
         raise MixedrecError(f'decimal must be "." or ",", not {decimal!r}.')
+    if sep is not None and (not sep.isascii() or not sep or set(sep) & set('"\r\n')):
+        raise MixedrecError(f"sep must be ASCII text without quotation marks or line breaks, not {sep!r}.")
+    try:
+        codecs.lookup(encoding or "utf_8")
+    except LookupError:
+        raise MixedrecError(
+            f"There is no encoding {encoding!r}. Usual ones are 'utf-8' and 'cp1252'."
+        ) from None
     selection = [columns] if isinstance(columns, str) else columns
     wanted = Wanted(_listed(ids), _listed(rating) + _listed(numeric), selection)
     try:
@@ -103,12 +112,20 @@ def _read_parquet(stream: IO[bytes], wanted: Wanted, notation: Notation) -> pd.D
 
     file = parquet.ParquetFile(stream)
     stored = [name for name in file.schema_arrow.names if not name.startswith("__index_level_")]
-    kinds = wanted.kinds([name.strip() for name in stored])
-    columns = {
-        name.strip(): _from_arrow(file.read([name]).column(name), name.strip(), kinds[name.strip()], notation)
-        for name in stored
-        if name.strip() in kinds
+    # pandas stores a named index of evenly spaced integers only as a description.
+    indexes = (file.schema_arrow.pandas_metadata or {}).get("index_columns", [])
+    ranges = {
+        str(index["name"]): range(index["start"], index["stop"], index["step"])
+        for index in indexes
+        if isinstance(index, dict) and index["name"] not in (None, *stored)
     }
+    stored += [name for name, values in ranges.items() if len(values) == file.metadata.num_rows]
+    kinds = wanted.kinds([name.strip() for name in stored])
+    columns = {}
+    for name in stored:
+        if (clean := name.strip()) in kinds:
+            column = pa.chunked_array([ranges[name]]) if name in ranges else file.read([name]).column(name)
+            columns[clean] = _from_arrow(column, clean, kinds[clean], notation)
     pa.default_memory_pool().release_unused()
     return pd.DataFrame(columns, copy=False)
 

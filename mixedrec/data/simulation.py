@@ -19,7 +19,7 @@ from mixedrec.data.ids import as_categorical
 from mixedrec.data.sampling import draw_pairs, long_tail
 from mixedrec.errors import MixedrecError
 
-_MOST_RATINGS = 1_000_000_000
+_MOST_RATINGS = 250_000_000  # About 5 GiB.
 _CHUNK = 1 << 20
 
 

@@ -79,11 +79,11 @@ def workbook_as_csv(stream: IO[bytes], sheet: str | None, is_known: Callable[[st
     from python_calamine import CalamineError, CalamineWorkbook
 
     try:
-        book = CalamineWorkbook.from_filelike(stream)
+        book = CalamineWorkbook.from_filelike(stream, load_merged_cells=True)
         if sheet is not None and sheet not in book.sheet_names:
             raise MixedrecError(f"there is no sheet {sheet!r}, only {list_names(book.sheet_names)}.")
         names = book.sheet_names if sheet is None else [sheet]
-        sheets = {name: book.get_sheet_by_name(name).to_python(skip_empty_area=False) for name in names}
+        sheets = {name: _rows(book.get_sheet_by_name(name)) for name in names}
     except CalamineError as error:
         raise MixedrecError(f"it is not a workbook that can be read ({error}). Save it as CSV.") from None
     filled = [name for name in names if sheets[name]] or names[:1]
@@ -103,6 +103,16 @@ def workbook_as_csv(stream: IO[bytes], sheet: str | None, is_known: Callable[[st
     return io.BytesIO(text.getvalue().encode())
 
 
+def _rows(sheet: Any) -> list[list[Any]]:
+    """Return a sheet's cells. One that is merged down a column, as IDs often are, counts on each row."""
+    rows = sheet.to_python(skip_empty_area=False)
+    for (top, left), (bottom, right) in sheet.merged_cell_ranges or ():
+        for row in rows[top + 1 : bottom + 1]:
+            if left == right < len(row):
+                row[left] = rows[top][left]
+    return rows
+
+
 def _cell(value: object) -> object:
     # A workbook stores the ID 7 as 7.0.
     return int(value) if isinstance(value, float) and value.is_integer() and abs(value) < 2**63 else value
@@ -111,7 +121,7 @@ def _cell(value: object) -> object:
 def utf8_blocks(stream: IO[bytes], encoding: str | None) -> Iterator[bytes]:
     """Yield the stream from its start as UTF-8, in blocks that end where a record does."""
     head = _peek(stream, _SAMPLE_BYTES)
-    if b"\0" in head:
+    if head.count(b"\0") > len(head) / 20:  # UTF-16 pads every digit and separator with a zero byte.
         wide = encoding or _encoding(head, ["utf_16", "utf_32", "utf_16_le", "utf_16_be"])
         stream = io.BufferedReader(_Transcoded(stream, wide))
         encoding = "utf_8"
@@ -124,10 +134,11 @@ def utf8_blocks(stream: IO[bytes], encoding: str | None) -> Iterator[bytes]:
 
 
 def _encoding(sample: bytes, choices: list[str]) -> str:
-    match = charset_normalizer.from_bytes(sample, cp_isolation=choices, threshold=10).best()
-    if match is None:
+    matches = charset_normalizer.from_bytes(sample, cp_isolation=choices, threshold=10)
+    if not matches:
         raise UnicodeError
-    return match.encoding
+    # Text that is valid UTF-8 is so by design, however much like Windows-1252 it looks.
+    return next((match for match in matches if match.encoding == "utf_8"), matches[0]).encoding
 
 
 def _next_block(stream: IO[bytes]) -> bytes:
