@@ -156,6 +156,7 @@ def _spell(value: Any) -> str:
 def _match(levels: pd.Index, distinct: pd.Index) -> np.ndarray:
     """Return the position in `levels` of each distinct ID."""
     levels = _plain(pd.Index(levels, tupleize_cols=False) if not isinstance(levels, pd.Index) else levels)
+    levels, distinct = _whole_as_integers(levels), _whole_as_integers(distinct)
     kinds = {levels.dtype.kind, distinct.dtype.kind}
     if kinds in ({"i"}, {"u"}, {"M"}, {"m"}) or (levels.dtype == distinct.dtype and kinds != {"O"}):
         return levels.get_indexer(distinct)
@@ -167,6 +168,13 @@ def _match(levels: pd.Index, distinct: pd.Index) -> np.ndarray:
         known, wanted = (_without_point_zero(text) for text in (known, wanted.take(unseen)))
         found[unseen] = pc.index_in(wanted, known).fill_null(-1).to_numpy()
     return found
+
+
+def _whole_as_integers(ids: pd.Index) -> pd.Index:
+    if ids.dtype.kind != "f":
+        return ids
+    values = ids.to_numpy()
+    return ids.astype(np.int64) if ((abs(values) < 2.0**63) & (values == values.round())).all() else ids
 
 
 def _without_point_zero(text: pd.Index) -> pa.Array:

@@ -6,7 +6,6 @@ with replacement and redraw their repeats. Those who would repeat too often take
 """
 
 import numpy as np
-from scipy.special import expit, ndtri
 
 _LEAK = 0.01  # The share of ratings that leave a community.
 _BATCH = 1 << 20
@@ -19,6 +18,8 @@ def long_tail(users: int, items: int, skew: float, rng: np.random.Generator) -> 
     At 1, activity is a floor plus a log-normal part. Log popularity is logit-normal, with a spread that
     grows with the catalogue: large ones are mostly items with a handful of ratings.
     """
+    from scipy.special import expit, ndtri  # Slow to import, and reading a file does not need it.
+
     z_user, z_item = (ndtri((rng.permutation(size) + 0.5) / size) for size in (users, items))
     activity = 0.35 + np.exp(1.3 * z_user)
     spread = np.interp(np.log(items), np.log([10_000, 80_000]), [0.5, 1.0])

@@ -79,11 +79,11 @@ def workbook_as_csv(stream: IO[bytes], sheet: str | None, is_known: Callable[[st
     from python_calamine import CalamineError, CalamineWorkbook
 
     try:
-        book = CalamineWorkbook.from_filelike(stream, load_merged_cells=True)
+        book = CalamineWorkbook.from_filelike(stream)
         if sheet is not None and sheet not in book.sheet_names:
             raise MixedrecError(f"there is no sheet {sheet!r}, only {list_names(book.sheet_names)}.")
         names = book.sheet_names if sheet is None else [sheet]
-        sheets = {name: _rows(book.get_sheet_by_name(name)) for name in names}
+        sheets = {name: _rows(book, name) for name in names}
     except CalamineError as error:
         raise MixedrecError(f"it is not a workbook that can be read ({error}). Save it as CSV.") from None
     filled = [name for name in names if sheets[name]] or names[:1]
@@ -103,10 +103,17 @@ def workbook_as_csv(stream: IO[bytes], sheet: str | None, is_known: Callable[[st
     return io.BytesIO(text.getvalue().encode())
 
 
-def _rows(sheet: Any) -> list[list[Any]]:
+def _rows(book: Any, name: str) -> list[list[Any]]:
     """Return a sheet's cells. One that is merged down a column, as IDs often are, counts on each row."""
+    from python_calamine import MergedCellsNotSupported
+
+    try:
+        sheet = book.get_sheet_by_name(name, load_merged_cells=True)
+        merged = sheet.merged_cell_ranges
+    except MergedCellsNotSupported:  # OpenDocument
+        sheet, merged = book.get_sheet_by_name(name, load_merged_cells=False), []
     rows = sheet.to_python(skip_empty_area=False)
-    for (top, left), (bottom, right) in sheet.merged_cell_ranges or ():
+    for (top, left), (bottom, right) in merged:
         for row in rows[top + 1 : bottom + 1]:
             if left == right < len(row):
                 row[left] = rows[top][left]
