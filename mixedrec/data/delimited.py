@@ -56,7 +56,9 @@ def read_delimited(
             earlier_rows = sum(len(next(iter(columns.values()))) for columns in converted)
             again = chain([first], islice(utf8_blocks(stream, encoding), 1, None))
             raise _located(fault, again, len(converted), earlier_rows, layout) from None
-    joined = {name: convert.join(name, [columns.pop(name) for columns in converted]) for name in kinds}
+    joined = {}
+    for name in kinds:  # Each column's blocks are freed as soon as they are joined.
+        joined[name] = convert.join(name, [columns.pop(name) for columns in converted])
     pa.default_memory_pool().release_unused()
     frame = pd.DataFrame(joined, copy=False)
     _refuse_total_row(frame)

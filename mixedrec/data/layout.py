@@ -170,13 +170,15 @@ def _names(header: list[str], sample: list[list[str]]) -> list[str]:
 
 def _movielens_names(sample: list[list[str]]) -> list[str]:
     width = len(sample[0])
-    ids = all(cell.isdecimal() for cell in sample[0][:2])
+    while not any(any(row[width - 1 :]) for row in sample):
+        width -= 1  # Rows end with a separator.
+    ids = all(cell.removesuffix(".0").isdecimal() for cell in sample[0][:2])
     thirds = [row[2].replace(",", ".") for row in sample if len(row) > 2]
     ratings = [abs(float(cell)) for cell in thirds if _NUMBER.fullmatch(cell)]
     rated = bool(ratings) and max(ratings) <= 100
-    timed = width == 4 and sample[0][3].isdecimal()
+    timed = width == 4 and sample[0][3][:1].isdecimal()
     if (width == 2 and ids) or (width == 3 and ids and rated) or (timed and rated):
-        return _MOVIELENS_NAMES[:width]
+        return _MOVIELENS_NAMES[:width] + [""] * (len(sample[0]) - width)
     raise MixedrecError(
         f"there is no header above the first row ({', '.join(sample[0])[:200]}), and the columns are not "
         "MovieLens' user, item, rating and timestamp. Add a first line that names the columns."

@@ -114,8 +114,9 @@ def test_round_trip(tmp_path_factory, rows, sep, decimal, encoding, names, title
 
 
 @pytest.mark.parametrize("sep", ["\t", "::", ","])
-def test_movielens_files_have_no_header(read, sep):
-    frame = read("196,242,3,881250949\n22,377,1,878887116\n".replace(",", sep))
+@pytest.mark.parametrize("end", ["\n", ",\n"])
+def test_movielens_files_have_no_header(read, sep, end):
+    frame = read(f"196,242,3,881250949{end}22,377,1,878887116{end}".replace(",", sep))
     assert frame.to_dict("list") == {
         "user": [196, 22],
         "item": [242, 377],
