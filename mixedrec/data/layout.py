@@ -143,7 +143,7 @@ def _find_header(rows: list[list[str]], is_known: Callable[[str], bool]) -> tupl
     if best is not None:
         return best, best + 1
     # Without a header, a row with a missing value is still data.
-    return None, min([first, *(at for at in range(first) if _NUMBER.fullmatch(rows[at][0]))])
+    return None, min([first, *(at for at in range(first) if all(map(_is_value, filter(None, rows[at]))))])
 
 
 def _names(header: list[str], sample: list[list[str]]) -> list[str]:
@@ -172,11 +172,12 @@ def _movielens_names(sample: list[list[str]]) -> list[str]:
     width = len(sample[0])
     while not any(any(row[width - 1 :]) for row in sample):
         width -= 1  # Rows end with a separator.
-    ids = all(cell.removesuffix(".0").isdecimal() for cell in sample[0][:2])
+    fullest = max(sample, key=lambda row: sum(map(bool, row[:width])))
+    ids = all(cell.removesuffix(".0").isdecimal() for cell in fullest[:2])
     thirds = [row[2].replace(",", ".") for row in sample if len(row) > 2]
     ratings = [abs(float(cell)) for cell in thirds if _NUMBER.fullmatch(cell)]
     rated = bool(ratings) and max(ratings) <= 100
-    timed = width == 4 and sample[0][3][:1].isdecimal()
+    timed = width == 4 and len(fullest) > 3 and fullest[3][:1].isdecimal()
     if (width == 2 and ids) or (width == 3 and ids and rated) or (timed and rated):
         return _MOVIELENS_NAMES[:width] + [""] * (len(sample[0]) - width)
     raise MixedrecError(

@@ -218,6 +218,10 @@ def test_refusals_name_the_cause(read, content, options, message):
         read(content, **options)
 
 
+def test_a_first_row_with_a_missing_id_is_not_a_title(read):
+    assert read(",2,3\n1,2,4\n5,6,1\n")["rating"].tolist() == [3, 4, 1]
+
+
 def test_missing_file(tmp_path):
     with pytest.raises(MixedrecError, match=r"absent\.csv: No such file"):
         read_ratings(tmp_path / "absent.csv")
