@@ -272,7 +272,7 @@ class TestAliasing:
     [
         ("rating ~ x + (1 | user) + (1 | row)", "row"),
         ("rating ~ x + (1 | user/row)", "row"),
-        ("rating ~ x + (x | pair)", "pair"),
+        ("rating ~ x + (wave | pair)", "pair"),
         ("rating ~ x + (1 | user) + (1 | everyone)", "everyone"),
         ("rating ~ x + (1 | user) + (1 | user_again)", "user_again"),
         ("rating ~ x + (1 | user) + (x | user)", "user"),
@@ -291,6 +291,7 @@ def test_unidentified_or_impossible_model_is_refused_by_name(data, formula, culp
     data = data.assign(
         row=data.index,
         pair=data.index // 2,
+        wave=data.index % 2,
         everyone="all",
         user_again="u" + data["user"].astype(str),
         zero=0.0,
