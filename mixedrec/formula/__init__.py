@@ -1,0 +1,39 @@
+"""From a formula and a DataFrame to a frozen design of plain arrays. All use of patsy is here."""
+
+from mixedrec.formula.arrays import design_from_arrays
+from mixedrec.formula.bridge import dummy_matrix, linear_constraint
+from mixedrec.formula.build import build_design
+from mixedrec.formula.columns import Columns, Term
+from mixedrec.formula.dummies import DummyBlock, DummyDesign, DummyLayout, build_dummy_design
+from mixedrec.formula.expressions import caller_env
+from mixedrec.formula.grid import Grid, reference_grid, treatment_matrix
+from mixedrec.formula.grouping import Groups
+from mixedrec.formula.random import RandomSpec
+from mixedrec.formula.spec import Design, Spec
+from mixedrec.formula.syntax import Bar, Formula, parse, quote, ratings_formula
+
+__all__ = [
+    "Bar",
+    "Columns",
+    "Design",
+    "DummyBlock",
+    "DummyDesign",
+    "DummyLayout",
+    "Formula",
+    "Grid",
+    "Groups",
+    "RandomSpec",
+    "Spec",
+    "Term",
+    "build_design",
+    "build_dummy_design",
+    "caller_env",
+    "design_from_arrays",
+    "dummy_matrix",
+    "linear_constraint",
+    "parse",
+    "quote",
+    "ratings_formula",
+    "reference_grid",
+    "treatment_matrix",
+]

@@ -1,0 +1,197 @@
+"""The frozen design: `Spec` turns any data into the solver's rows, and `Design` holds the fitted ones."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from mixedrec.errors import MixedrecError
+from mixedrec.formula.columns import Columns, required_columns, used_columns
+from mixedrec.formula.expressions import Expression
+from mixedrec.formula.grouping import Groups
+from mixedrec.formula.random import RandomSpec
+from mixedrec.formula.table import Table, as_numbers, as_table, choose_rows, find_gaps, require_finite
+from mixedrec.solver.rows import Array, Factor, Rows
+
+
+@dataclass(frozen=True, eq=False)
+class Spec:
+    """Everything learned from the fitted rows that is needed to encode others. It holds no rows.
+
+    Attributes
+    ----------
+    formula : str or None
+        None for a model built from arrays.
+    outcome : Expression
+        What makes the response.
+    fixed : Columns
+    random : tuple of RandomSpec
+        In the order of ``Rows.z``.
+    weights : str or None
+        The weights column, if weights were given by name.
+    group_name : str or None
+        statsmodels' name for ``groups``, if given.
+    """
+
+    formula: str | None
+    outcome: Expression
+    fixed: Columns
+    random: tuple[RandomSpec, ...] = ()
+    weights: Hashable | None = None
+    group_name: str | None = None
+
+    @property
+    def response(self) -> str:
+        """The name of the response."""
+        return self.outcome.label
+
+    @property
+    def factors(self) -> tuple[Factor, ...]:
+        """The solver's description of each random factor."""
+        return tuple(factor.factor for factor in self.random)
+
+    @property
+    def expressions(self) -> list[Expression]:
+        """Every expression of the model, the response first."""
+        return [self.outcome, *self.fixed.expressions, *(e for f in self.random for e in f.expressions)]
+
+    @property
+    def columns(self) -> list[Hashable]:
+        """Every column that the model reads, with the response and the weights."""
+        weights = [] if self.weights is None else [self.weights]
+        return list(dict.fromkeys([*used_columns(self.expressions), *weights]))
+
+    @property
+    def stateful(self) -> bool:
+        """Whether a transform such as ``center`` or ``bs`` learned from the fitted rows."""
+        return any(expression.stateful for expression in self.expressions)
+
+    def encode(self, new: Any, *, random: bool = True, response: bool = False, drop: bool = False) -> Rows:
+        """Turn new data into rows for the solver.
+
+        Parameters
+        ----------
+        new : DataFrame, dict or record array
+            For a model built from arrays, also the fixed matrix itself.
+        random : bool
+            Whether to encode the random factors. An unseen or missing ID has code -1.
+        response : bool
+            Whether to read the response, and the weights if `new` has their column. Otherwise y is NaN.
+        drop : bool
+            Whether to leave out rows that a fit would: incomplete ones, and those of weight zero. Otherwise
+            every row stays, and one with a missing covariate is NaN.
+        """
+        table = self._table(new)
+        if drop:
+            table = table.select(self.columns, self.kept_rows(table)[0])
+        z = tuple(factor.encode(table) for factor in self.random) if random else ()
+        x = self.fixed.matrix(table)
+        if not response:
+            return Rows(np.broadcast_to(np.nan, len(table)), x, z)
+        weighted = self.weights is not None and self.weights in table
+        weights = as_numbers(table[self.weights], "The weights", table) if weighted else None
+        return Rows(self.new_response(table), x, z, weights)
+
+    def kept_rows(self, data: Any) -> tuple[NDArray[np.intp] | None, int]:
+        """Return the positions that a fit would keep (None for all), and how many rows are incomplete."""
+        required = required_columns(self.expressions) + ([] if self.weights is None else [self.weights])
+        return choose_rows(as_table(data), required, self.weights, "drop")
+
+    def new_response(self, data: Any) -> Array:
+        """Return the response of new rows, NaN where it is missing."""
+        table = as_table(data)
+        gaps = find_gaps(table, self.outcome.required)
+        if not gaps:
+            return response_values(self.outcome, table.select(self.outcome.columns))
+        y, rows = np.full(len(table), np.nan), (~np.logical_or.reduce(list(gaps.values()))).nonzero()[0]
+        y[rows] = response_values(self.outcome, table.select(self.outcome.columns, rows))
+        return y
+
+    def _table(self, new: Any) -> Table:
+        names = self.fixed.names if self.formula is None else None
+        if (
+            names is None
+            or isinstance(new, Mapping | Table)
+            or set(names) <= set(getattr(new, "columns", ()))
+        ):
+            return as_table(new)
+        matrix = np.asarray(new, dtype=float)
+        if matrix.ndim < 2:
+            matrix = matrix.reshape((-1, 1) if len(names) == 1 else (1, -1))
+        if matrix.shape[1] != len(names):
+            raise MixedrecError(f"The new rows have {matrix.shape[1]} columns, but exog has {len(names)}.")
+        return as_table(pd.DataFrame(matrix, columns=names))
+
+    def to_state(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+        """Return JSON-able facts and plain arrays from which `from_state` rebuilds this Spec.
+
+        Raises
+        ------
+        MixedrecError
+            If the formula uses code that a saved file may not hold, such as the caller's own function.
+        """
+        from mixedrec.formula.state import to_state
+
+        return to_state(self)
+
+    @staticmethod
+    def from_state(state: dict[str, Any], arrays: Mapping[str, np.ndarray]) -> Spec:
+        """Rebuild a Spec. Only column names, arithmetic and known transforms are accepted."""
+        from mixedrec.formula.state import from_state
+
+        return from_state(state, arrays)
+
+
+def response_values(outcome: Expression, table: Table) -> Array:
+    """Evaluate the response on complete rows."""
+    if not len(table):
+        return np.empty(0)
+    y = as_numbers(outcome.evaluate(table), f"The response {outcome.label}", table)
+    if y.shape not in ((len(table),), (len(table), 1)):
+        raise MixedrecError(f"The response {outcome.label} must be one numeric column.")
+    return require_finite(y.reshape(-1), outcome.label, table)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Sample:
+    """The rows of the user's data that a model was built on.
+
+    Attributes
+    ----------
+    spec : Spec
+    table : Table
+        The columns in use, on the kept rows.
+    kept : ndarray or None
+        The positions of the kept rows in the data, or None for all.
+    n_dropped : int
+        The rows left out for a missing value. Rows of weight zero are absent, and not counted.
+    """
+
+    spec: Spec
+    table: Table
+    kept: NDArray[np.intp] | None
+    n_dropped: int
+
+    @property
+    def index(self) -> pd.Index:
+        """The labels of the kept rows."""
+        return self.table.index
+
+    @cached_property
+    def frame(self) -> pd.DataFrame:
+        """The columns in use, on the kept rows. Later edits of the user's data do not reach it."""
+        return self.table.to_frame()
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Design(Sample):
+    """A mixed model's data: the solver's `rows`, and statsmodels' `groups` if given."""
+
+    rows: Rows
+    groups: Groups | None = None
