@@ -43,8 +43,8 @@ class Criterion:
     reml: bool
     probing: Probing | None = None
 
-    def __call__(self, relative: Array) -> Point:
-        return Point(self, relative)
+    def __call__(self, relative: Array, beta: Array | None = None) -> Point:
+        return Point(self, relative, beta)
 
 
 class Point:
@@ -57,7 +57,7 @@ class Point:
     fixed_root
         R with R R' = (X'V^-1 X)^-1.
     beta, penalised_rss, residual_scores
-        The fixed effects, r, and a per factor as (levels, k, 1).
+        The fixed effects (the best for this G unless given), r, and a per factor as (levels, k, 1).
 
     Raises
     ------
@@ -65,7 +65,7 @@ class Point:
         If G is so large that rounding destroys the equations.
     """
 
-    def __init__(self, criterion: Criterion, relative: Array) -> None:
+    def __init__(self, criterion: Criterion, relative: Array, beta: Array | None = None) -> None:
         self.criterion, self.relative = criterion, relative
         self.problem = problem = criterion.problem
         probing = criterion.probing
@@ -80,6 +80,9 @@ class Point:
         self.fixed_root = inverse[:-1, :-1]
         self.penalised_rss = float(triangle[-1, -1] ** 2)
         combination = inverse[:, -1:] * triangle[-1, -1]
+        if beta is not None:
+            combination = np.append(-beta, 1)[:, None]
+            self.penalised_rss = float(np.square(triangle @ combination).sum())
         self.beta = -combination[:-1, 0]
         self.residual_scores = [times_shared(scores, combination) for scores in self.scores]
         self.df = problem.n_rows - problem.n_fixed * criterion.reml
@@ -141,17 +144,17 @@ class Point:
         """The derivative of the deviance in G, a symmetric matrix."""
         return self.traces - self.squares / self.scale
 
-    @cached_property
-    def residual_products(self) -> Array:
-        """a'E_i Z'PZ E_j a, which is half the second derivative of r in theta."""
+    def products_within(self, tolerance: float) -> Array:
+        """Return a'E_i Z'PZ E_j a, which is half the second derivative of r in theta."""
         directions = self.problem.parameters.directions(self.residual_scores)
         fixed = np.concatenate(
             [flat(d).T @ flat(u) for d, u in zip(directions, self.fixed_scores, strict=True)]
         )
-        return self.system.gram(directions, min(1000 * self.tolerance, 3e-2)) - fixed @ fixed.T
+        return self.system.gram(directions, tolerance) - fixed @ fixed.T
 
     @cached_property
     def information(self) -> Array:
         """AI, in theta."""
         h = self.problem.parameters.contract(self.squares)
-        return (self.residual_products - h[:, None] * h / self.penalised_rss) / self.scale
+        products = self.products_within(min(1000 * self.tolerance, 3e-2))
+        return (products - h[:, None] * h / self.penalised_rss) / self.scale

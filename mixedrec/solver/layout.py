@@ -159,7 +159,7 @@ class Layout:
 
     @cached_property
     def wide_levels(self) -> list[tuple[int, Group, Codes, Codes]]:
-        """For factors with slopes: (factor, group, each level's block (levels, 1), its positions (levels, k))."""
+        """For factors with slopes: (factor, group, the levels' blocks, their positions (levels, k))."""
         found = []
         for index, columns in enumerate(self.level_columns):
             if columns.shape[1] > 1:

@@ -78,19 +78,37 @@ class Descent(Generic[PointT]):
     correction: Array
 
 
+@dataclass(frozen=True)
+class Chart:
+    """U, S^2, U' slope U, the derivative of theta in D, and the curvature that the chart itself adds."""
+
+    axes: Array
+    values: Array
+    turned_slope: Array
+    jacobian: Array
+    bending: Array
+
+    @classmethod
+    def at(cls, point: Evaluation, parameters: Parameters) -> Chart:
+        a, b = parameters.rows, parameters.columns
+        values, axes = parameters.eigen(point.relative)
+        values = np.maximum(values, 0)
+        upper, lower = axes[a], axes[b]
+        jacobian = (upper[:, a] * lower[:, b] + upper[:, b] * lower[:, a]) * np.sqrt(values[b])
+        turned = axes.T @ point.slope @ axes
+        return cls(axes, values, turned, jacobian, 2 * turned[a][:, a] * parameters.same_column)
+
+
 def newton_step(point: Evaluation, parameters: Parameters, level_weight: Array, correction: Array) -> Step:
     a, b = parameters.rows, parameters.columns
-    values, axes = parameters.eigen(point.relative)
-    sizes = np.sqrt(np.maximum(values, 0))
-    upper, lower = axes[a], axes[b]
-    jacobian = (upper[:, a] * lower[:, b] + upper[:, b] * lower[:, a]) * sizes[b]
-    turned = axes.T @ point.slope @ axes
+    chart = Chart.at(point, parameters)
+    axes, values, jacobian, bending = chart.axes, chart.values, chart.jacobian, chart.bending
+    sizes = np.sqrt(values)
     gradient = parameters.contract(point.slope) @ jacobian
     information = jacobian.T @ (point.information + correction) @ jacobian
-    bending = 2 * turned[a][:, a] * parameters.same_column
     hessian = information + bending
     # Directions in which the likelihood is flat must not magnify rounding error.
-    floor = 1e-12 / (values[a].clip(0) + 1 / level_weight[a])
+    floor = 1e-12 / (values[a] + 1 / level_weight[a])
     units = (abs(information.diagonal()) + abs(bending.diagonal()) + floor) ** -0.5
     curvatures, directions = np.linalg.eigh(hessian * units * units[:, None])
     whitener = directions * units[:, None] / np.sqrt(np.maximum(abs(curvatures), 1e-9))
@@ -102,7 +120,7 @@ def newton_step(point: Evaluation, parameters: Parameters, level_weight: Array, 
     for term in parameters.terms:
         largest[term] = sizes[term.start]
     change /= max((abs(delta) / (largest + level_weight**-0.5)[a]).max() / _MOST_GROWTH, 1.0)
-    at_boundary = abs(information.diagonal()[parameters.on_diagonal]) < 4 * turned.diagonal()
+    at_boundary = abs(information.diagonal()[parameters.on_diagonal]) < 4 * chart.turned_slope.diagonal()
     response = (jacobian @ whitener).T / np.sqrt(2)
     if curvatures[0] <= 0:
         escape, gain = _escape(point, parameters, level_weight)

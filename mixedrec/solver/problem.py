@@ -89,6 +89,13 @@ class Problem:
         inverse = np.linalg.inv(self.parameters.join(self.scaling.whitening))
         return inverse @ self.parameters.join(ratios) @ inverse.T * self.scaling.mean_weight
 
+    @cached_property
+    def theta_to_user(self) -> Array:
+        """The matrix that takes theta to the same entries of the matrices of `to_user`."""
+        parameters = self.parameters
+        units = (self.to_user(parameters.matrix(unit)) for unit in np.eye(parameters.size))
+        return np.array([parameters.pack(parameters.join(blocks)) for blocks in units]).T
+
     def to_user(self, relative: Array) -> list[Array]:
         """Undo `to_relative`."""
         whitening = self.parameters.join(self.scaling.whitening)

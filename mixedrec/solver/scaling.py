@@ -55,6 +55,10 @@ class Scaling:
         columns[-1] /= spread
         return columns
 
+    def beta_to_solver(self, beta: Array) -> Array:
+        """Return the coefficients of T's fixed columns that match ``beta`` on the kept columns of X."""
+        return (self.triangle[:-1, :-1] @ beta - self.triangle[:-1, -1]) / self.triangle[-1, -1]
+
     def weights(self, rows: Rows) -> Array | None:
         return None if rows.weights is None else rows.weights / self.mean_weight
 

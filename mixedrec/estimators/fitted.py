@@ -1,0 +1,181 @@
+"""What mixed, moments and loaded results have in common."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from os import PathLike
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from mixedrec.data.roles import list_names
+from mixedrec.errors import MixedrecError
+from mixedrec.estimators.predictor import Bounds, Predictor, clip, linear_predictor
+from mixedrec.formula import Design, Spec
+from mixedrec.solver.rows import Array, Codes
+
+
+@dataclass(frozen=True, eq=False)
+class Record:
+    """The estimates of a fit, without its rows. Tuples have one entry per factor of ``spec``.
+
+    Attributes
+    ----------
+    method : {"REML", "ML", "moments"}
+    kept
+        The fixed columns that are not aliased; ``beta`` and ``cov_beta`` are for those.
+    covariances, effects, counts
+        (k, k), (levels, k), and the rows of each level.
+    random_by_default
+        Whether ``predict`` includes the random effects unless told otherwise.
+    facts
+        Plain values that only some methods have, such as ``llf``.
+    """
+
+    method: str
+    spec: Spec
+    kept: Codes
+    beta: Array
+    cov_beta: Array
+    scale: float
+    covariances: tuple[Array, ...]
+    effects: tuple[Array, ...]
+    counts: tuple[Codes, ...]
+    nobs: int
+    n_dropped: int
+    random_by_default: bool = True
+    facts: Mapping[str, Any] = field(default_factory=dict)
+
+    @cached_property
+    def fixed_names(self) -> list[str]:
+        return [self.spec.fixed.names[column] for column in self.kept]
+
+    @cached_property
+    def predictor(self) -> Predictor:
+        beta = np.zeros(self.spec.fixed.width)
+        beta[self.kept] = self.beta
+        return Predictor(self.spec, beta, self.effects)
+
+    def factor_index(self, group: str | None) -> int:
+        """Return the position of the factor with this name; None will do where there is only one."""
+        names = [factor.name for factor in self.spec.random]
+        if group is None and len(names) == 1:
+            return 0
+        for index, name in enumerate(names):
+            if name == group or sorted(name.split(":")) == sorted(str(group).split(":")):
+                return index
+        raise MixedrecError(f"The model has no random factor {group!r}. It has {list_names(names)}.")
+
+    def term_index(self, factor: int, term: str | None) -> int:
+        """Return the position of an effect within its factor; None is the first."""
+        spec = self.spec.random[factor]
+        if term is not None and term not in spec.names:
+            raise MixedrecError(f"{spec.name} has no random term {term!r}. It has {list_names(spec.names)}.")
+        return 0 if term is None else spec.names.index(term)
+
+
+class Fitted:
+    """A fit's estimates, effects and predictions. Subclasses supply ``record`` and the methods that raise."""
+
+    record: Record
+
+    @property
+    def design(self) -> Design:
+        """The rows that were fitted."""
+        raise MixedrecError(
+            "This model holds no training rows, which this needs. Fit it again from the data."
+        )
+
+    def level_covariances(self, factor: int) -> Array:
+        """Return the covariance of each level's effects about their estimates, (levels, k, k)."""
+        raise NotImplementedError
+
+    @property
+    def n_dropped(self) -> int:
+        """The number of rows left out for a missing value."""
+        return self.record.n_dropped
+
+    @property
+    def aliased(self) -> list[str]:
+        """The fixed columns that were dropped because earlier ones determine them."""
+        kept = set(self.record.kept.tolist())
+        return [name for column, name in enumerate(self.record.spec.fixed.names) if column not in kept]
+
+    @property
+    def varcorr(self) -> dict[str, pd.DataFrame]:
+        """Each factor's covariance matrix, in the response's units."""
+        return {
+            spec.name: pd.DataFrame(covariance, index=list(spec.names), columns=list(spec.names))
+            for spec, covariance in zip(self.record.spec.random, self.record.covariances, strict=True)
+        }
+
+    def effects(self, group: str | None = None, term: str | None = None) -> pd.DataFrame:
+        """Return the estimated effect of each level of a factor.
+
+        Parameters
+        ----------
+        group : str
+            A key of `varcorr`. It may be left out where there is only one.
+        term : str, optional
+            A random slope. The default is the factor's first effect, usually its intercept.
+
+        Returns
+        -------
+        DataFrame
+            Indexed by ID, with the number of rows ``n``, the ``estimate`` and its ``se``.
+        """
+        record = self.record
+        factor = record.factor_index(group)
+        column = record.term_index(factor, term)
+        variance = np.maximum(self.level_covariances(factor)[:, column, column], 0)
+        columns = {
+            "n": record.counts[factor],
+            "estimate": record.effects[factor][:, column],
+            "se": variance**0.5,
+        }
+        return pd.DataFrame(columns, index=record.spec.random[factor].levels)
+
+    def predict(self, exog: Any = None, *, random: bool | None = None, bounds: Bounds = None) -> Any:
+        """Predict the response.
+
+        Parameters
+        ----------
+        exog : DataFrame, optional
+            New rows; by default the fitted ones.
+        random : bool, optional
+            Whether to add the random effects, which are zero for an unseen ID. The default is True, except
+            for a model built with ``groups=`` or from arrays, which keeps statsmodels' meaning.
+        bounds : (low, high), optional
+            Clip predictions to the rating scale.
+
+        Returns
+        -------
+        Series
+            With the index of the rows; NaN where a covariate is missing.
+        """
+        predictor = self.record.predictor
+        random = self.record.random_by_default if random is None else random
+        if exog is not None:
+            return predictor.predict(exog, random, bounds)
+        values = linear_predictor(self.design.rows, predictor.beta, predictor.effects if random else ())
+        return pd.Series(clip(values, bounds), index=self.design.index, copy=False)
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write the estimates and effects, without the rows, to one file that `mixedrec.load` reads."""
+        from mixedrec.estimators.saving import save
+
+        save(self, path)
+
+    @property
+    def notes(self) -> list[str]:
+        """Plain sentences on what was left out of the fit, or is unusual about it."""
+        notes = []
+        if self.n_dropped:
+            rows = "1 row was" if self.n_dropped == 1 else f"{self.n_dropped:,} rows were"
+            notes.append(f"{rows} dropped for missing values.")
+        if aliased := self.aliased:
+            notes.append(f"Dropped as aliased (a combination of earlier columns): {list_names(aliased)}.")
+        return notes

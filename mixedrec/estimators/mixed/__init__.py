@@ -1,0 +1,1 @@
+"""statsmodels' ``MixedLM`` on the fast solver."""

@@ -1,0 +1,5 @@
+"""The results' methods for tests and intervals. Each delegates to the inference package."""
+
+
+class InferenceMethods:
+    pass

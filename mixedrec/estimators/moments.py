@@ -1,0 +1,129 @@
+"""The method of moments, from a formula."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from mixedrec.errors import MixedrecError
+from mixedrec.estimators.fitted import Fitted, Record
+from mixedrec.estimators.inputs import prepare
+from mixedrec.formula import Design, caller_env
+from mixedrec.solver.moments import MomentEstimates, fit_moments
+from mixedrec.solver.problem import Problem
+from mixedrec.solver.rows import Array
+
+
+def moments(
+    formula: str,
+    data: Any,
+    *,
+    vc_formula: Mapping[str, str] | None = None,
+    weights: Any = None,
+    subset: Any = None,
+    missing: str = "drop",
+    eval_env: Any = None,
+) -> Moments:
+    """Set up the method of moments for a model with random intercepts.
+
+    The arguments are those of `mixedrec.mixedlm`. Covariates are regressed out first.
+
+    Examples
+    --------
+    >>> import mixedrec as mr
+    >>> fit = mr.moments("rating ~ 1 + (1 | user) + (1 | item)", mr.simulate()).fit()
+    >>> list(fit.varcorr)
+    ['user', 'item']
+    """
+    options = {"vc_formula": vc_formula, "weights": weights, "subset": subset, "missing": missing}
+    return Moments(*prepare(formula, data, env=caller_env(eval_env), **options))
+
+
+class Moments:
+    """A model to be fitted by moments. Build it with `moments`."""
+
+    def __init__(self, design: Design, problem: Problem) -> None:
+        for spec in design.spec.random:
+            if spec.names != ("Intercept",) or spec.spread:
+                raise MixedrecError(
+                    f"Moments can only fit random intercepts such as (1 | {spec.name}), because they rest on "
+                    f"each level's mean, and {spec.name} has a random slope. Use mr.mixedlm."
+                )
+        self.design, self.problem = design, problem
+
+    def fit(self) -> MomentsResults:
+        """Estimate the mean, the effects and the variances, in time linear in the rows."""
+        return MomentsResults(self, fit_moments(self.problem))
+
+
+class MomentsResults(Fitted):
+    """A fit by moments. An effect is its level's mean residual, with no shrinkage.
+
+    Attributes
+    ----------
+    fe_params, bse_fe : Series
+        Least-squares coefficients, and standard errors that allow for the random effects.
+    scale : float
+        The residual variance.
+    raw_variances : Series
+        The solutions of the moment equations, before negative ones are set to zero.
+    """
+
+    method = "moments"
+
+    def __init__(self, model: Moments, estimates: MomentEstimates) -> None:
+        self.model, self._estimates = model, estimates
+        design, problem = model.design, model.problem
+        *variances, self.scale = np.maximum(estimates.raw_variances, 0).tolist()
+        self.nobs = problem.n_rows
+        self.record = Record(
+            method=self.method,
+            spec=design.spec,
+            kept=problem.scaling.kept,
+            beta=estimates.beta,
+            cov_beta=estimates.cov_beta,
+            scale=self.scale,
+            covariances=tuple(np.array([[variance]]) for variance in variances),
+            effects=tuple(effects[:, None] for effects in estimates.effects),
+            counts=problem.sums.counts,
+            nobs=self.nobs,
+            n_dropped=design.n_dropped,
+            facts={"raw_variances": estimates.raw_variances.tolist()},
+        )
+        self.fe_params = pd.Series(estimates.beta, self.record.fixed_names)
+        self.bse_fe = pd.Series(np.sqrt(estimates.cov_beta.diagonal()), self.record.fixed_names)
+        names = [*(spec.name for spec in design.spec.random), "Residual"]
+        self.raw_variances = pd.Series(estimates.raw_variances, names)
+
+    @property
+    def design(self) -> Design:
+        return self.model.design
+
+    def level_covariances(self, factor: int) -> Array:
+        return self._estimates.effect_variances[factor][:, None, None]
+
+    @cached_property
+    def fittedvalues(self) -> pd.Series:
+        return self.predict()
+
+    @cached_property
+    def resid(self) -> pd.Series:
+        return self.design.rows.y - self.fittedvalues
+
+    @property
+    def notes(self) -> list[str]:
+        negative = self.raw_variances[self.raw_variances < 0]
+        return super().notes + [
+            f"The variance of {name} came out negative ({value:.4g}) and was set to zero."
+            for name, value in negative.items()
+        ]
+
+    def summary(self) -> Any:
+        """Return the fixed effects and the variances as printable tables."""
+        from mixedrec.estimators.summary import plain_summary
+
+        return plain_summary(self)

@@ -1,0 +1,58 @@
+"""Predictions from fixed effects and per-level effects, shared by all estimators."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from mixedrec.errors import MixedrecError
+from mixedrec.formula import Spec
+from mixedrec.solver.rows import Array, Rows, random_part
+
+Bounds = tuple[float | None, float | None] | None
+
+
+def linear_predictor(rows: Rows, beta: Array, effects: Sequence[Array]) -> Array:
+    """Return X beta, plus Z b for each factor in ``rows``. An unseen level adds nothing."""
+    values = rows.x[:, 0] * beta[0] if len(beta) == 1 else rows.x @ beta
+    for z, effect in zip(rows.z, effects, strict=False):
+        values += random_part(z, effect)
+    return values
+
+
+def clip(values: Array, bounds: Bounds) -> Array:
+    """Clip to ``bounds``, of which either end may be None."""
+    if bounds is None:
+        return values
+    try:
+        low, high = (
+            sign * np.inf if end is None else float(end) for sign, end in zip((-1, 1), bounds, strict=True)
+        )
+    except (TypeError, ValueError):
+        low = high = np.nan
+    if not low <= high:
+        raise MixedrecError(f"bounds must be (lowest, highest), such as (1, 5), not {bounds!r}.")
+    return np.clip(values, low, high)
+
+
+def labelled(values: Array, new: Any) -> pd.Series:
+    """Give one value per row of ``new`` that data's row labels."""
+    index = new.index if isinstance(new, pd.DataFrame) else None
+    return pd.Series(values, index=index, copy=False)
+
+
+@dataclass(frozen=True, eq=False)
+class Predictor:
+    """``beta`` covers all fixed columns, with zero for aliased ones; effects are (levels, k)."""
+
+    spec: Spec
+    beta: Array
+    effects: tuple[Array, ...]
+
+    def predict(self, new: Any, random: bool = True, bounds: Bounds = None) -> pd.Series:
+        rows = self.spec.encode(new, random=random)
+        return labelled(clip(linear_predictor(rows, self.beta, self.effects), bounds), new)

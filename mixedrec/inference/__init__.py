@@ -1,0 +1,1 @@
+"""Degrees of freedom, tests, intervals and marginal means."""
