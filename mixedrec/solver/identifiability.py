@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from mixedrec.errors import MixedrecError
-from mixedrec.solver.blocks import flat
 from mixedrec.solver.rows import Array, Codes, Rows, entries
 from mixedrec.solver.shards import LocalRows
 
@@ -22,6 +21,11 @@ def check_identified(problem: Problem) -> None:
     for index in problem.grouped:
         factor, counts = problem.factors[index], problem.sums.counts[index]
         name, zz = factor.name, problem.sums.zz[index]
+        if repeated := [column for column in factor.columns if factor.columns.count(column) > 1]:
+            raise MixedrecError(
+                f"{name} has the random effect {repeated[0]} in two terms, whose variances cannot be told "
+                f"apart. Keep it in one; (0 + x | {name}) is a slope without an intercept."
+            )
         # What the fixed columns explain of each effect's Z, as a share.
         explained = np.square(problem.sums.zt[index][:, :, :-1]).sum(axis=(0, 2)) / problem.n_rows
         if factor.n_levels == 1 and explained.max() > _EXACTLY:
@@ -51,13 +55,28 @@ def check_identified(problem: Problem) -> None:
             )
 
 
-def _mimics_residual(zz: Array, basis: Array, n_rows: int) -> bool:
-    """Whether the identity is a combination of the matrices Z E_i Z', by projection in Frobenius norm."""
+def undetermined_factors(problem: Problem) -> list[str]:
+    """Name the factors for which different covariance matrices give the same likelihood."""
+    names = []
+    for index in problem.grouped:
+        if problem.factors[index].width > 1:
+            values = np.linalg.eigvalsh(_overlaps(problem.sums.zz[index], problem.parameters.bases[index]))
+            if values[0] < 1e-12 * values[-1]:
+                names.append(problem.factors[index].name)
+    return names
+
+
+def _overlaps(zz: Array, basis: Array) -> Array:
+    """Return the Frobenius products of the matrices Z E_i Z'."""
     k = zz.shape[1]
-    fourth = (flat(zz).reshape(-1, k * k).T @ zz.reshape(-1, k * k)).reshape(k, k, k, k)
-    gram = np.einsum("iab,jcd,bcda->ij", basis, basis, fourth)
-    traces = np.einsum("iab,ab->i", basis, zz.sum(axis=0))
-    return traces @ np.linalg.pinv(gram, hermitian=True) @ traces > n_rows * _EXACTLY
+    cells, basis = zz.reshape(-1, k * k), basis.reshape(-1, k * k)
+    return basis @ (cells.T @ cells).reshape(k, k, k, k).swapaxes(1, 2).reshape(k * k, -1) @ basis.T
+
+
+def _mimics_residual(zz: Array, basis: Array, n_rows: int) -> bool:
+    """Whether the identity is a combination of the matrices Z E_i Z'."""
+    traces = np.tensordot(basis, zz.sum(axis=0))
+    return traces @ np.linalg.pinv(_overlaps(zz, basis), 1e-12, hermitian=True) @ traces > n_rows * _EXACTLY
 
 
 def _same_grouping(problem: Problem, a: int, b: int) -> bool:
