@@ -15,7 +15,7 @@ from statsmodels.regression.mixed_linear_model import MixedLMParams, VCSpec
 from statsmodels.tools.rng_qrng import check_random_state
 from statsmodels.tools.sm_exceptions import ConvergenceWarning, SingularMatrixWarning
 
-from mixedrec.errors import MixedrecError
+from mixedrec.errors import MixedrecError, MixedrecWarning
 from mixedrec.estimators.inputs import prepare, problem_of
 from mixedrec.estimators.mixed import stock
 from mixedrec.estimators.mixed.grouped import Grouped
@@ -190,6 +190,8 @@ class MixedLM(upstream.MixedLM):
                 results.hist = [{"converged": estimates.converged, "iterations": estimates.n_steps}]
             if results.is_singular and self.spec.group_name is not None:  # statsmodels scripts expect it
                 warnings.warn(results.singular_note, SingularMatrixWarning, stacklevel=2)
+        for note in results.undetermined_notes:
+            warnings.warn(note, MixedrecWarning, stacklevel=2)
         if not estimates.converged:
             warnings.warn(results.notes[-1], ConvergenceWarning, stacklevel=2)
         return MixedLMResultsWrapper(results)

@@ -21,6 +21,7 @@ from mixedrec.estimators.predictor import Bounds, clip
 from mixedrec.formula import Design
 from mixedrec.inference.fit import MixedFit
 from mixedrec.solver.estimates import Estimates
+from mixedrec.solver.identifiability import undetermined_factors
 from mixedrec.solver.rows import Array
 
 if TYPE_CHECKING:
@@ -90,6 +91,11 @@ class MixedLMResults(InferenceMethods, Fitted, upstream.MixedLMResults):
             random_by_default=design.spec.group_name is None,
             facts={name: getattr(self, name) for name in facts},
         )
+        self.undetermined_notes = [
+            f"The data cannot determine all variances and covariances of {name}, as when a slope is constant "
+            "within levels: the fit and the fixed effects are valid, but other values would fit equally well."
+            for name in undetermined_factors(problem)
+        ]
         self._level_covariances: dict[int, Array] = {}
 
     @property
@@ -120,7 +126,7 @@ class MixedLMResults(InferenceMethods, Fitted, upstream.MixedLMResults):
 
     @property
     def notes(self) -> list[str]:
-        notes = super().notes + [self.singular_note] * self.is_singular
+        notes = super().notes + self.undetermined_notes + [self.singular_note] * self.is_singular
         return notes + ["The fit did not converge: these estimates are not an optimum."] * (
             not self.converged
         )
