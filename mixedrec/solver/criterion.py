@@ -37,11 +37,15 @@ class Probing:
 
 @dataclass(frozen=True)
 class Criterion:
-    """The function to minimise: exact, or iterative if ``probing`` is given. Call it with G."""
+    """The function to minimise: exact, or iterative if ``probing`` is given. Call it with G.
+
+    ``from_rows`` spends a pass over the rows to get the last digits of the deviance right.
+    """
 
     problem: Problem
     reml: bool
     probing: Probing | None = None
+    from_rows: bool = False
 
     def __call__(self, relative: Array, beta: Array | None = None) -> Point:
         return Point(self, relative, beta)
@@ -71,7 +75,7 @@ class Point:
         probing = criterion.probing
         self.tolerance = 0.0 if probing is None else probing.tolerance
         self.system = System(problem, relative, ExactInverse if probing is None else IterativeInverse)
-        self.gram, self.scores = self.system.solve_data(self.tolerance)
+        self.gram, self.scores = self.system.solve_data(self.tolerance, criterion.from_rows)
         del self.scores[len(problem.factors) :]
         triangle, failed = lapack.dpotrf(self.gram)
         if failed:

@@ -34,6 +34,7 @@ _WANTED_LLF_SE = 0.05
 _SECONDS_PER_PRODUCT_ENTRY = 1e-9
 _RESTART_SECONDS = 0.004
 _NO_RESIDUAL = 1e13
+_MOST_ITERATIVE_SIGNAL = 1e11
 _LARGE_ROWS = 20_000
 
 Progress = Callable[[float], object] | None
@@ -190,9 +191,12 @@ class _Run:
             if counts == probing.counts:
                 break
             probing = replace(probing, counts=counts)
+        if (descent.point.relative.diagonal() * problem.level_weight).max() > _MOST_ITERATIVE_SIGNAL:
+            raise ConvergenceError(
+                "The residual variance is zero, or too small beside the others for the iterative solver's "
+                'precision. Try solver="exact", or a simpler model.'
+            )
         if not descent.converged:
-            if descent.point.relative.max() > _NO_RESIDUAL:
-                raise _no_residual(problem)
             raise ConvergenceError(
                 "The iterative solver did not reach an optimum: the data may not determine every variance. "
                 'Try solver="exact", or a simpler model.'

@@ -32,7 +32,7 @@ def check_identified(problem: Problem) -> None:
             raise MixedrecError(
                 f"{name} has only one level, so its variance cannot be estimated. Remove its random term."
             )
-        if explained.min() > _EXACTLY:
+        if explained.max() > _EXACTLY:
             raise MixedrecError(
                 f"{name} is in both the fixed and the random part: the fixed effects absorb its random "
                 "effects, so their variance cannot be estimated. Keep it in one of the two."

@@ -85,7 +85,7 @@ class System:
         product += self.coupling.times(self._absorbed, v)
         return product
 
-    def solve_data(self, tolerance: float) -> tuple[Array, list[Array]]:
+    def solve_data(self, tolerance: float, from_rows: bool = False) -> tuple[Array, list[Array]]:
         """Return T'V^-1 T and the scores Z'V^-1 T. G times a score is the predicted effect."""
         sums, first = self.problem.sums, self.first
         zt = sums.zt[self.problem.eliminated]
@@ -105,7 +105,7 @@ class System:
                 times(levels.damp, part) for levels, part in zip(self.rest, coupling.split(c), strict=True)
             ]
         scores = self.in_order(times(first.damp, zt), rest)
-        if gram.diagonal().min() < _CANCELLED:
+        if from_rows or gram.diagonal().min() < _CANCELLED:
             gram = self._gram_from_rows(scores)
         return gram, scores
 

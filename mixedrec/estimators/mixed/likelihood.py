@@ -28,7 +28,8 @@ class Likelihood:
         choose_solver(problem, "exact")
         self.ratios = model.packing.unpack(params)
         beta = None if profile_fe else problem.scaling.beta_to_solver(np.asarray(params.fe_params))
-        self.point: Point = Criterion(problem, reml)(problem.to_relative(self.ratios), beta)
+        # Scripts differentiate loglike numerically, so its last digits count.
+        self.point: Point = Criterion(problem, reml, from_rows=True)(problem.to_relative(self.ratios), beta)
         # The derivatives of the solver's beta and theta in the user's.
         triangle = problem.scaling.triangle
         self._beta_map = triangle[:-1, :-1] / triangle[-1, -1]

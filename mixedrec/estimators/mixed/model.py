@@ -30,6 +30,8 @@ from mixedrec.solver.rows import Array
 from mixedrec.solver.simulation import simulate_noise
 
 _STOCK_OPTIONS = {"gtol", "maxiter", "eps", "maxcor", "ftol", "tol", "disp", "maxls"}
+# A variance as a share of the noise in a typical level's mean.
+_NEARLY_SINGULAR = 0.05
 
 
 class MixedLM(upstream.MixedLM):
@@ -188,8 +190,8 @@ class MixedLM(upstream.MixedLM):
             results = MixedLMResults(self, estimates, use_t)
             if full_output:
                 results.hist = [{"converged": estimates.converged, "iterations": estimates.n_steps}]
-            if results.is_singular and self.spec.group_name is not None:  # statsmodels scripts expect it
-                warnings.warn(results.singular_note, SingularMatrixWarning, stacklevel=2)
+            if self.spec.group_name is not None:
+                _warn_near_boundary(results)
         for note in results.undetermined_notes:
             warnings.warn(note, MixedrecWarning, stacklevel=2)
         if not estimates.converged:
@@ -344,6 +346,16 @@ class MixedLM(upstream.MixedLM):
     def predict(self, params: Any, exog: Any = None) -> Array:
         """Return the fixed part for a design matrix. The results' ``predict`` takes a DataFrame."""
         return super().predict(params if isinstance(params, MixedLMParams) else np.asarray(params), exog)
+
+
+def _warn_near_boundary(results: MixedLMResults) -> None:
+    """Scripts written for statsmodels expect a warning at a singular covariance, and close to one."""
+    problem, relative = results.mixed_fit.problem, results.mixed_fit.estimates.relative
+    if (problem.parameters.eigen(relative)[0] * problem.level_weight).min() < _NEARLY_SINGULAR:
+        nearly = "The fit is valid, but the covariance of the random effects is nearly singular."
+        warnings.warn(
+            results.singular_note if results.is_singular else nearly, SingularMatrixWarning, stacklevel=3
+        )
 
 
 def _components(fe_params: Any, cov_re: Any, vcomp: Any) -> MixedLMParams:

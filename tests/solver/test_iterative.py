@@ -1,0 +1,66 @@
+"""The iterative solver against the exact one, on designs that are hard for it."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import mixedrec as mr
+from mixedrec.solver import krylov
+from tests.reference.hard_designs import DESIGNS, errors_against_exact
+
+F = "rating ~ 1 + (1 | user) + (1 | item)"
+
+
+@pytest.mark.parametrize("name", DESIGNS)
+def test_estimates_and_standard_errors_match_the_exact_solver(name):
+    errors = errors_against_exact(name, seed=0)
+    assert errors["estimates"] < 0.05
+    assert errors["llf_in_se"] < 4.5
+    assert errors["se_within_3_percent"] >= 0.99
+
+
+def test_every_run_gives_the_same_numbers_and_a_seed_changes_the_probes():
+    model = mr.mixedlm(F, mr.simulate(users=900, items=700, ratings=12000))
+    first, second, other = (model.fit(solver="iterative", seed=seed) for seed in (0, 0, 1))
+    assert first.llf == second.llf != other.llf
+    assert (first.params == second.params).all()
+    assert first.effects("item").equals(second.effects("item"))
+    assert first.solver == "iterative" and first.llf_se > 0
+    assert "iterative" in str(first.summary())
+
+
+def test_a_solve_that_does_not_converge_is_an_error(monkeypatch):
+    monkeypatch.setattr(krylov, "MOST_ITERATIONS", 3)
+    formula, data, weights = DESIGNS["chain"](np.random.default_rng(0))
+    with pytest.raises(mr.ConvergenceError, match="did not converge"):
+        mr.mixedlm(formula, data, weights=weights).fit(solver="iterative")
+
+
+def test_lanczos_gives_functions_of_the_matrix():
+    rng = np.random.default_rng(0)
+    vectors, values = np.linalg.qr(rng.normal(size=(40, 40)))[0], rng.uniform(0.2, 2, 40)
+    matrix, rhs = (vectors * values) @ vectors.T, rng.normal(size=(40, 3))
+    done = krylov.conjugate_gradients(lambda v: matrix @ v, rhs, 1e-8, keep_basis=True)
+    assert_allclose(done.solution, np.linalg.solve(matrix, rhs), atol=1e-6)
+    assert_allclose(done.apply(lambda x: x**-0.5), (vectors / np.sqrt(values)) @ vectors.T @ rhs, atol=1e-5)
+    assert_allclose(done.quadrature(np.log), np.log(values) @ (vectors.T @ rhs) ** 2)
+
+
+def test_auto_is_exact_on_a_large_nested_design_and_iterative_on_a_large_crossed_one():
+    rng = np.random.default_rng(0)
+    classes = rng.integers(50_000, size=200_000)
+    y = rng.normal(size=50_000)[classes] + rng.normal(size=10_000)[classes // 5] + rng.normal(size=200_000)
+    nested = mr.mixedlm(
+        "y ~ 1 + (1 | c) + (1 | school)", {"y": y, "c": classes, "school": classes // 5}
+    ).fit()
+    assert (nested.solver, nested.llf_se) == ("exact", 0)
+    assert_allclose(nested.vcomp, 1, atol=0.06)
+    assert mr.mixedlm(F, mr.simulate(users=9000, items=8000, ratings=90_000)).fit().solver == "iterative"
+
+
+@pytest.mark.parametrize("solver", ["exact", "iterative"])
+def test_a_response_without_noise_is_refused(solver):
+    data = mr.simulate(users=30, items=20, ratings=300)
+    data["rating"] = np.sin(data.user.cat.codes * 1.0) + np.cos(data.item.cat.codes * 1.0)
+    with pytest.raises(mr.MixedrecError, match="residual variance is zero"):
+        mr.mixedlm(F, data).fit(solver=solver)
