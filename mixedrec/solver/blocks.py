@@ -42,6 +42,7 @@ def outer_sum(left: Array, right: Array) -> Array:
 def invert(stack: Array) -> tuple[Array, float]:
     """Return the inverses, and the sum of the log-determinants, which must be positive."""
     k = stack.shape[-1]
+    inverse: Array
     if k == 1:
         determinant, inverse = stack, 1 / stack
     elif k == 2:

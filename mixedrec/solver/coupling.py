@@ -108,7 +108,7 @@ def sum_pairs(
 ) -> tuple[Array, Codes, Codes]:
     """Add up ``values`` (n, ...), or count rows, for each distinct pair of codes; return CSR's arrays."""
     shape = int(shape[0]), int(shape[1])
-    keys = first.astype(np.uint32 if shape[0] * shape[1] < 2**32 else np.int64)
+    keys: Codes = first.astype(np.uint32 if shape[0] * shape[1] < 2**32 else np.int64)
     keys *= shape[1]
     np.add(keys, second, out=keys, casting="unsafe")
     if values is None:
@@ -125,9 +125,9 @@ def sum_pairs(
         keys = keys[starts]
     index = np.int32 if len(keys) < 2**31 else np.int64
     row_keys = np.arange(shape[0] + 1, dtype=keys.dtype) * shape[1]
-    indptr = keys.searchsorted(row_keys).astype(index)
+    indptr: Codes = keys.searchsorted(row_keys).astype(index)
     keys -= row_keys[:-1].repeat(np.diff(indptr))
-    indices = keys.astype(index)
+    indices: Codes = keys.astype(index)
     del keys
     return np.ones(len(indices)) if values is None else values, indices, indptr
 
@@ -170,7 +170,7 @@ def _build(
 
 def _pairs(codes: Codes, own: Array | None, z: FactorRows, shape: tuple[int, int]) -> Pairs:
     at, levels, values = entries(z)
-    products = None
+    products: Any = None
     if own is not None or values is not None:
         products = (1.0 if own is None else own[at, :, None]) * (
             1.0 if values is None else values[:, None, :]

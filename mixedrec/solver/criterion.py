@@ -121,7 +121,8 @@ class Point:
     def trace_samples(self) -> list[Array]:
         """Per factor, (samples, k, k) estimates of the summed blocks of Z'V^-1 Z; one sample if exact."""
         system, probing = self.system, self.criterion.probing
-        first, rest = system.first.information.sum(axis=0), []
+        first = system.first.information.sum(axis=0)
+        rest: list[Array] = []
         if isinstance(system.inverse, ExactInverse):
             taken, rest = system.inverse.traces()
             first = first - taken

@@ -92,5 +92,5 @@ def _matched(rows: Rows, a: int, b: int, counts: Codes) -> bool:
     (_, first, first_values), (_, second, second_values) = entries(rows.z[a]), entries(rows.z[b])
     partner = np.zeros(len(counts), dtype=second.dtype)
     partner[first] = second
-    same_values = np.array_equal(*(1.0 if v is None else v for v in (first_values, second_values)))
+    same_values = np.array_equal(first_values, second_values)  # type: ignore[arg-type]  # None equals None
     return same_values and np.array_equal(partner[first], second)

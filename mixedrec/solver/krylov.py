@@ -14,6 +14,10 @@ from mixedrec.solver.rows import Array
 MOST_ITERATIONS = 5000
 
 
+class BreakdownError(ConvergenceError, np.linalg.LinAlgError):
+    """The matrix is not positive definite as computed. The optimiser answers with a shorter step."""
+
+
 @dataclass(frozen=True)
 class Krylov:
     """A finished solve. ``steps`` and ``ratios`` (iterations, c) are zero once a column has converged.
@@ -73,7 +77,9 @@ def conjugate_gradients(
     solution, residual, direction = np.zeros_like(rhs), rhs.copy(), rhs.copy()
     norms = start_norms = np.einsum("ij,ij->j", rhs, rhs)
     energy, longest = np.zeros_like(norms), np.ones_like(norms)
-    steps, ratios, basis = [], [], []
+    steps: list[Array] = []
+    ratios: list[Array] = []
+    basis: list[Array] = []
     active = norms > 0
     for _ in range(MOST_ITERATIONS):
         if not active.any():
@@ -90,7 +96,9 @@ def conjugate_gradients(
             image[:, active] = product(direction.compress(active, axis=1))
         curvature = np.einsum("ij,ij->j", direction, image)
         if not (curvature[active] > 0).all():
-            break
+            raise BreakdownError(
+                "Rounding error broke the iterative solver's equations. Try a simpler model."
+            )
         step = np.divide(norms, curvature, out=np.zeros_like(norms), where=active)
         solution += step * direction
         image *= step

@@ -220,4 +220,4 @@ def _heads_for(optimum: Evaluation, point: Evaluation, step: Step, parameters: P
     assert optimum.deviance is not None and point.deviance is not None
     gap = parameters.pack(step.covariance(1) - optimum.relative)
     above = point.deviance - optimum.deviance
-    return 0 <= above < 0.1 and gap @ optimum.information @ gap < 0.01 and step.decrement > above
+    return bool(0 <= above < 0.1 and gap @ optimum.information @ gap < 0.01 and step.decrement > above)

@@ -7,12 +7,13 @@ The model is ``y = X beta + sum_f Z_f b_f + e``. Each level of factor f has k ef
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-Array = NDArray[np.float64]
+Array = NDArray[np.floating]
 Codes = NDArray[np.integer]
 
 
@@ -54,7 +55,7 @@ class Membership:
 
 
 # A sparse (n, levels) matrix is a factor with one variance whose rows may touch several levels.
-FactorRows = Membership | sparse.csr_array
+FactorRows: TypeAlias = Membership | sparse.csr_array
 
 
 @dataclass(frozen=True)
@@ -104,5 +105,5 @@ def random_part(z: FactorRows, effects: Array) -> Array:
     if not isinstance(z, Membership):
         return z @ effects[:, 0]
     # Code -1 picks the row of zeros at the end.
-    picked = np.concatenate([effects, np.zeros_like(effects[:1])]).take(z.codes, axis=0)
+    picked: Array = np.concatenate([effects, np.zeros_like(effects[:1])]).take(z.codes, axis=0)
     return picked[:, 0] if z.values is None else np.einsum("nk,nk...->n...", z.values, picked)

@@ -90,7 +90,7 @@ class System:
         sums, first = self.problem.sums, self.first
         zt = sums.zt[self.problem.eliminated]
         shrunk = times(first.shrink, zt)
-        gram = sums.tt - flat(zt).T @ flat(shrunk)
+        gram: Array = sums.tt - flat(zt).T @ flat(shrunk)
         rest: list[Array] = []
         if self.inverse is not None:
             coupling = self.coupling

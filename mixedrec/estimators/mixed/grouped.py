@@ -43,7 +43,7 @@ class Grouped:
         self.labels = self.groups.levels.tolist()
 
     def _nest_in(self, groups: Groups) -> list[Codes] | None:
-        found = []
+        found: list[Codes] = []
         for spec, z in zip(self.design.spec.random, self.design.rows.z, strict=True):
             at, codes, _ = entries(z)
             owner = np.zeros(len(spec.levels), dtype=np.intp)

@@ -49,7 +49,8 @@ class MixedLMResults(InferenceMethods, Fitted, upstream.MixedLMResults):
     def __init__(self, model: MixedLM, estimates: Estimates, use_t: bool, constrained: Any = None) -> None:
         """``constrained`` is statsmodels' results, where ``free=`` or a penalty was given."""
         design, problem, packing = model.design, model.problem, model.packing
-        self.model, self._cache = model, {}
+        self.model = model
+        self._cache: dict[str, Any] = {}
         self._fit: MixedFit | None = MixedFit(design, problem, estimates)
         self.constrained = constrained is not None
         self.use_t = use_t and not self.constrained

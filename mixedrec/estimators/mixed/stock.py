@@ -91,7 +91,7 @@ def stock_model(model: MixedLM) -> StockMixedLM:
     root = np.ones(model.nobs) if weights is None else np.sqrt(weights)
     exog_re = main_columns(grouped)
     return StockMixedLM(
-        model.endog * root,
+        model.design.rows.y * root,
         model.exog * root[:, None],
         grouped.groups.codes,
         None if exog_re is None else exog_re * root[:, None],
