@@ -32,6 +32,7 @@ def read_ratings(
     decimal: str | None = None,
     encoding: str | None = None,
     sheet: str | None = None,
+    row_groups: range | None = None,
 ) -> pd.DataFrame:
     """Read a table from delimited text (plain or compressed), Parquet or a workbook.
 
@@ -52,6 +53,8 @@ def read_ratings(
         For text that is ambiguous: the separator, the decimal mark ("." or ",") and the encoding.
     sheet : str, optional
         The sheet of a workbook, if several could hold the ratings.
+    row_groups : range, optional
+        Read only these consecutive row groups of a Parquet file.
 
     Returns
     -------
@@ -87,7 +90,9 @@ def read_ratings(
             if form != "workbook" and sheet is not None:
                 raise MixedrecError(f"sheet is for workbooks, and this is a {form} file.")
             if form == "parquet":
-                return _read_parquet(stream, wanted, Notation(decimal))
+                return _read_parquet(stream, wanted, Notation(decimal), row_groups)
+            if row_groups is not None:
+                raise MixedrecError(f"row_groups is for Parquet, and this is a {form} file.")
             if form == "workbook":
                 stream, sep, encoding = workbook_as_csv(stream, sheet, wanted.is_known), ",", "utf_8"
             return read_delimited(stream, wanted, sep, decimal, encoding)
@@ -107,7 +112,7 @@ def _listed(names: str | Sequence[str] | None) -> list[str]:
     return [] if names is None else [names] if isinstance(names, str) else list(names)
 
 
-def _read_parquet(stream: IO[bytes], wanted: Wanted, notation: Notation) -> pd.DataFrame:
+def _read_parquet(stream: IO[bytes], wanted: Wanted, notation: Notation, groups: range | None) -> pd.DataFrame:
     from pyarrow import parquet
 
     file = parquet.ParquetFile(stream)
@@ -121,13 +126,23 @@ def _read_parquet(stream: IO[bytes], wanted: Wanted, notation: Notation) -> pd.D
     }
     stored += [name for name, values in ranges.items() if len(values) == file.metadata.num_rows]
     kinds = wanted.kinds([name.strip() for name in stored])
+    ends = np.cumsum([0, *(file.metadata.row_group(g).num_rows for g in range(file.num_row_groups))])
+    groups = range(file.num_row_groups) if groups is None else groups
+    if groups.step != 1 or not 0 <= groups.start <= groups.stop < len(ends):
+        raise MixedrecError(f"row_groups must be a consecutive part of range({file.num_row_groups}).")
+    rows = slice(int(ends[groups.start]), int(ends[groups.stop]))
     columns = {}
     for name in stored:
         if (clean := name.strip()) in kinds:
-            column = pa.chunked_array([ranges[name]]) if name in ranges else file.read([name]).column(name)
+            if name in ranges:
+                column = pa.chunked_array([ranges[name][rows]])
+            else:
+                column = file.read_row_groups(groups, [name]).column(name)
             columns[clean] = _from_arrow(column, clean, kinds[clean], notation)
     pa.default_memory_pool().release_unused()
-    return pd.DataFrame(columns, copy=False)
+    frame = pd.DataFrame(columns, copy=False)
+    frame.index += rows.start
+    return frame
 
 
 def _from_arrow(column: pa.ChunkedArray, name: str, kind: str, notation: Notation) -> Any:
