@@ -1,5 +1,6 @@
 """Files, examples, simulation, and the one map from IDs to codes."""
 
+from mixedrec.data.distributed import read_partitioned
 from mixedrec.data.examples import EXAMPLES, example
 from mixedrec.data.ids import as_categorical, encode, lookup
 from mixedrec.data.output import atomic_path, write_csv
@@ -17,6 +18,7 @@ __all__ = [
     "example",
     "find_roles",
     "lookup",
+    "read_partitioned",
     "read_ratings",
     "role_of",
     "simulate",
