@@ -26,7 +26,7 @@ from mixedrec.formula.table import (
     no_rows_left,
     subset_positions,
 )
-from mixedrec.formula.variables import Levels
+from mixedrec.formula.variables import Levels, given_levels
 from mixedrec.solver.rows import Array, FactorRows, Rows
 
 
@@ -42,6 +42,18 @@ class Kept(NamedTuple):
 class _BarGroup(NamedTuple):
     keys: tuple[Expression, ...]
     plans: list[tuple[Plan, bool]]
+
+
+class Bound(NamedTuple):
+    """A model whose names are bound, before it has seen the rows to fit."""
+
+    outcome: Expression
+    fixed: Plan
+    bars: list[_BarGroup]
+    key: Expression | None
+    re_plan: Plan | None
+    vc_plans: dict[str, Plan]
+    expressions: list[Expression]
 
 
 def build_design(
@@ -83,18 +95,9 @@ def build_design(
     Design
         Its factors are the one of `re_formula`, then bar terms in formula order, then components by name.
     """
-    parsed, table, env = parse(formula), as_table(data), {} if env is None else env
-    _check_arguments(parsed, groups, re_formula, vc_formula)
-    refuse_hyphens([formula, re_formula or "", *(vc_formula or {}).values()], table)
-    outcome, fixed_plan = bind(parsed.response, table, env), Plan.of(parsed.fixed, table, env)
-    bars = _bind_bars(parsed, table, env)
-    key = None if groups is None else _bind_groups(groups, table)
-    re_plan = None if re_formula is None else Plan.of(re_formula, table, env)
-    vc_plans = {name: Plan.of(text, table, env) for name, text in sorted((vc_formula or {}).items())}
-
-    plans = [fixed_plan, *(plan for bar in bars for plan, _ in bar.plans), re_plan, *vc_plans.values()]
-    expressions = [outcome, *(e for plan in plans if plan is not None for e in plan.expressions)]
-    expressions += [own for bar in bars for own in bar.keys] + ([] if key is None else [key])
+    table = as_table(data)
+    bound = bind_model(formula, table, groups, re_formula, vc_formula, {} if env is None else env)
+    outcome, fixed_plan, bars, key, re_plan, vc_plans, expressions = bound
     kept = keep_rows(table, expressions, weights, subset, missing)
     table, n = kept.table, len(kept.table)
 
@@ -127,11 +130,30 @@ def build_design(
 
     random = tuple(factor for factor, _ in factors)
     refuse_repeated_names([factor.name for factor in random])
+    if levels is not None:
+        _require_given_levels(random, levels)
     spec = Spec(formula, outcome, fixed, random, weights_name(weights), None if key is None else key.name)
     rows = Rows(y, fixed.fill(values, n), tuple(z for _, z in factors), kept.weights)
     return Design(
         spec=spec, table=table, kept=kept.positions, n_dropped=kept.n_dropped, rows=rows, groups=grouped
     )
+
+
+def bind_model(formula: str, table: Table, groups: Any, re_formula: Any, vc_formula: Any, env: Env) -> Bound:
+    """Check the arguments of `build_design`, and bind their names to the columns of `table`."""
+    parsed = parse(formula)
+    _check_arguments(parsed, groups, re_formula, vc_formula)
+    refuse_hyphens([formula, re_formula or "", *(vc_formula or {}).values()], table)
+    outcome, fixed_plan = bind(parsed.response, table, env), Plan.of(parsed.fixed, table, env)
+    bars = _bind_bars(parsed, table, env)
+    key = None if groups is None else _bind_groups(groups, table)
+    re_plan = None if re_formula is None else Plan.of(re_formula, table, env)
+    vc_plans = {name: Plan.of(text, table, env) for name, text in sorted((vc_formula or {}).items())}
+
+    plans = [fixed_plan, *(plan for bar in bars for plan, _ in bar.plans), re_plan, *vc_plans.values()]
+    expressions = [outcome, *(e for plan in plans if plan is not None for e in plan.expressions)]
+    expressions += [own for bar in bars for own in bar.keys] + ([] if key is None else [key])
+    return Bound(outcome, fixed_plan, bars, key, re_plan, vc_plans, expressions)
 
 
 def _check_arguments(parsed: Formula, groups: Any, re_formula: Any, vc_formula: Any) -> None:
@@ -147,6 +169,18 @@ def _check_arguments(parsed: Formula, groups: Any, re_formula: Any, vc_formula: 
         raise MixedrecError(
             f"{parsed.text!r} has no random term. Add one such as (1 | user), pass groups=, or use mr.ols."
         )
+
+
+def _require_given_levels(random: Sequence[RandomSpec], levels: Levels) -> None:
+    """Refuse a factor whose levels came from the sample, since other rows' IDs would count as unseen."""
+    for factor in random:
+        if factor.kind == "vc" and (factor.spread or len(factor.keys) > 1):
+            raise MixedrecError(
+                f"The component {factor.name!r} needs all rows at once. Write it as a bar term, such as "
+                "(1 | a:b)."
+            )
+        if len(factor.keys) == 1 and given_levels(factor.keys[0], levels) is None:
+            raise MixedrecError(f"levels needs the IDs of {factor.keys[0].label}.")
 
 
 def refuse_hyphens(texts: Iterable[str], table: Table) -> None:
@@ -183,7 +217,7 @@ def _bind_bars(parsed: Formula, table: Table, env: Env) -> list[_BarGroup]:
 def _bar_levels(
     name: str, keys: Sequence[Expression], coded: dict[str, Groups], table: Table, levels: Levels | None
 ) -> Groups:
-    if levels and len(keys) > 1:
+    if levels is not None and len(keys) > 1:
         if not isinstance(levels.get(name), pd.MultiIndex):
             raise MixedrecError(f"levels needs the combinations of {name}, as a MultiIndex under {name!r}.")
         return Groups(find(keys, levels[name], table), levels[name])

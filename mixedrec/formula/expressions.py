@@ -61,7 +61,7 @@ def caller_env(eval_env: Any = None, depth: int = 0) -> Env:
 
 
 @dataclass(frozen=True)
-class _Module:
+class ModuleName:
     """A module by name, since modules cannot be pickled."""
 
     name: str
@@ -99,7 +99,9 @@ class Expression:
         columns = {name: table[name] for name in self.columns}
         if computes:
             columns = {name: _widen(column, multiplies) for name, column in columns.items()}
-        values = {k: import_module(v.name) if isinstance(v, _Module) else v for k, v in self.values.items()}
+        values = {
+            k: import_module(v.name) if isinstance(v, ModuleName) else v for k, v in self.values.items()
+        }
         try:
             with np.errstate(all="ignore"):
                 return eval(program, {**BUILTINS, **values, "Q": columns.__getitem__})
@@ -221,7 +223,7 @@ class _Binder(ast.NodeTransformer):
 
     def keep(self, name: str, value: Any) -> ast.expr:
         if isinstance(value, ModuleType) and value is not BUILTINS.get(name):
-            self.values[name] = _Module(value.__name__)
+            self.values[name] = ModuleName(value.__name__)
         elif value is not BUILTINS.get(name, _NOTHING):
             self.values[name] = copy.copy(value) if isinstance(value, list | dict | np.ndarray) else value
         return ast.Name(name)
@@ -273,7 +275,7 @@ class _Binder(ast.NodeTransformer):
         elif isinstance(node.func, ast.Attribute) and dotted_name(node.func.value) not in ("np", "pd"):
             node.func.value = self.visit(node.func.value)
         for position, argument in enumerate(node.args):
-            self.in_option = outer or (coding and position > 0)
+            self.in_option = outer or (coding and position > 0) or getattr(node.func, "attr", "") == "astype"
             node.args[position] = self.visit(argument)
         self.in_option = True
         node.keywords = [self.visit(option) for option in node.keywords]

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from mixedrec.data.distributed import is_partitioned
 from mixedrec.data.roles import list_names
 from mixedrec.errors import MixedrecError
 from mixedrec.solver.rows import Array
@@ -53,6 +54,7 @@ class Table:
 
     def as_column(self, values: Any, what: str) -> Any:
         """Return one value per row, given from outside a DataFrame, as a column of this table."""
+        refuse_partitioned(values)
         if not is_sequence(values):
             return pd.Series(values, index=self.index)
         if len(values) != len(self):
@@ -98,10 +100,21 @@ def is_sequence(value: Any) -> bool:
     )
 
 
+def refuse_partitioned(*values: Any) -> None:
+    """Refuse Dask collections, which NumPy and pandas would silently gather."""
+    if any(map(is_partitioned, values)):
+        raise MixedrecError(
+            "Only mixedlm, moments and predict take a Dask DataFrame, and only as their data. ols, compare, "
+            "cross_validate, report, recommend, get_prediction and all else need the rows in one process: "
+            "pass data.compute() if they fit in memory."
+        )
+
+
 def as_table(data: Any) -> Table:
     """Wrap a DataFrame, a mapping of columns, a record array, or one row as a Series."""
     if isinstance(data, Table):
         return data
+    refuse_partitioned(data)
     if isinstance(data, np.ndarray) and data.dtype.names:
         data = {name: data[name] for name in data.dtype.names}
     elif isinstance(data, pd.Series):
@@ -141,9 +154,12 @@ def _plain(column: Any) -> Any:
 def _gaps(column: Any) -> Mask | None:
     """Return which rows of a column are missing, or None if none is."""
     if column.ndim > 1:
-        gaps = np.asarray(pd.isna(column)).any(axis=1)
+        gaps: Any = np.asarray(pd.isna(column)).any(axis=1)
     elif column.dtype.kind == "f":
-        gaps = np.isnan(_plain(column).to_numpy())
+        numbers = _plain(column).to_numpy()
+        if not np.isnan(numbers.min(initial=0)):
+            return None
+        gaps = np.isnan(numbers)
     elif isinstance(column.dtype, np.dtype) and column.dtype.kind in "iub":
         return None
     else:
@@ -196,7 +212,7 @@ def choose_rows(
     if missing not in ("drop", "raise", "none"):
         raise MixedrecError(f"missing must be 'drop', 'raise' or 'none', not {missing!r}.")
     gaps = find_gaps(table, required)
-    absent = np.False_
+    absent: Any = np.False_
     if weights is not None:
         w = as_numbers(table[weights], f"The weights column {weights!r}", table)
         if w.ndim > 1:
@@ -223,7 +239,12 @@ def choose_rows(
 def no_rows_left(table: Table, required: Iterable[Hashable]) -> MixedrecError:
     """Return the error that says why every row was dropped."""
     counts = {name: int(rows.sum()) for name, rows in find_gaps(table, required).items()}
-    if empty := [str(name) for name, count in counts.items() if count == len(table)]:
+    return why_no_rows(counts, len(table))
+
+
+def why_no_rows(counts: Mapping[Hashable, int], n_rows: int) -> MixedrecError:
+    """Return the same error from the number of missing values in each column that has any."""
+    if empty := [str(name) for name, count in counts.items() if count == n_rows]:
         verb = "is" if len(empty) == 1 else "are"
         return MixedrecError(
             f"{' and '.join(empty)} {verb} entirely missing, no rows left. Fill it in or take it out of "

@@ -1,0 +1,179 @@
+"""What a design must learn from rows that lie in many partitions.
+
+A partition is boiled down to its *witnesses*: one row for each level of each categorical variable and
+grouping. Witnesses of several partitions are boiled down again. What is left grows with the levels and
+not the rows, and `build_design` learns from it just what it would learn from all the rows.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from mixedrec.data import as_categorical, encode, lookup
+from mixedrec.errors import MixedrecError
+from mixedrec.formula.columns import required_columns
+from mixedrec.formula.expressions import Expression
+from mixedrec.formula.grouping import Groups, combine
+from mixedrec.formula.table import Table, as_table, choose_rows, find_gaps
+from mixedrec.formula.variables import ids_of, learn_variable
+
+_TRIAL_ROWS = 16
+
+
+@dataclass(frozen=True)
+class Findings:
+    """The rows kept in each partition, the rows read and dropped in all, and the witnesses.
+
+    ``gaps`` counts each column's missing values, in partitions with no row left.
+    """
+
+    sizes: list[int]
+    n_read: int
+    n_dropped: int
+    gaps: Counter[Hashable]
+    witnesses: pd.DataFrame | None
+
+
+@dataclass(frozen=True)
+class Survey:
+    """The model's expressions, and the cells that need a witness.
+
+    A cell is one value of each of some grouping keys, and of the categorical ones among some variables.
+    """
+
+    expressions: Sequence[Expression]
+    cells: Sequence[tuple[Sequence[Expression], Sequence[Expression]]]
+    weights: Hashable | None
+    missing: str
+
+    @property
+    def required(self) -> list[Hashable]:
+        return required_columns(self.expressions) + ([] if self.weights is None else [self.weights])
+
+    def keep(self, frame: pd.DataFrame) -> tuple[Table, int]:
+        """Return a partition's rows to fit, and the number dropped as incomplete."""
+        table = as_table(frame)
+        rows, n_dropped = choose_rows(table, self.required, self.weights, self.missing)
+        return table.select(frame.columns, rows), n_dropped
+
+    def examine(self, frame: pd.DataFrame) -> Findings:
+        table, n_dropped = self.keep(frame) if len(frame) else (as_table(frame), 0)
+        if len(table):
+            return Findings([len(table)], len(frame), n_dropped, Counter(), self._witnesses(table))
+        gaps = {name: int(rows.sum()) for name, rows in find_gaps(as_table(frame), self.required).items()}
+        return Findings([0], len(frame), n_dropped, Counter(gaps), None)
+
+    def merge(self, *parts: Findings) -> Findings:
+        frames = [part.witnesses for part in parts if part.witnesses is not None]
+        return Findings(
+            [size for part in parts for size in part.sizes],
+            sum(part.n_read for part in parts),
+            sum(part.n_dropped for part in parts),
+            sum((part.gaps for part in parts), Counter()),
+            self._witnesses(_stack(frames)) if frames else None,
+        )
+
+    def _witnesses(self, table: Table) -> pd.DataFrame:
+        require_row_by_row(self.expressions, table)
+        chosen = np.zeros(len(table), dtype=bool)
+        chosen[_spread(len(table))] = True
+        for keys, variables in self.cells:
+            parts = [Groups.of(key, table) for key in keys]
+            for expression in variables:
+                variable, codes, _ = learn_variable(expression, table, None)
+                if variable.levels is not None:
+                    parts.append(Groups(codes, variable.levels))
+            if parts:
+                cells = combine(parts, [str(number) for number in range(len(parts))])
+                last = np.zeros(len(cells.levels), dtype=np.intp)
+                last[cells.codes] = np.arange(len(table))
+                chosen[last] = True
+        return table.select(table.columns, chosen.nonzero()[0]).to_frame()
+
+
+def _spread(n: int) -> Any:
+    return np.linspace(0, n - 1, min(n, _TRIAL_ROWS)).astype(np.intp)
+
+
+def _stack(frames: Sequence[pd.DataFrame]) -> Table:
+    index = frames[0].index.append([frame.index for frame in frames[1:]])
+    return Table(index, {name: _stacked([f[name] for f in frames]).set_axis(index) for name in frames[0]})
+
+
+def _stacked(columns: list[pd.Series]) -> pd.Series:
+    """Join one column of several partitions, whose types and categories may differ."""
+    if all(column.dtype == columns[0].dtype for column in columns):
+        return pd.concat(columns, ignore_index=True)
+    declared = [c.cat.categories for c in columns if isinstance(c.dtype, pd.CategoricalDtype)]
+    plain = [_without_categories(column) for column in columns]
+    joined = pd.concat(plain, ignore_index=True)
+    if joined.dtype.kind == "f" and any(c.dtype.kind in "iu" and c.abs().max() > 2**53 for c in plain):
+        joined = pd.concat([column.astype(object) for column in plain], ignore_index=True)
+    if not declared:
+        return joined
+    ids = as_categorical(joined)
+    if not all(categories.is_monotonic_increasing for categories in declared):
+        # The order was chosen, and sets the reference level: follow the fullest list first.
+        lists = [*sorted(declared, key=len, reverse=True), ids.categories]
+        order = np.concatenate([lookup(ids.categories, pd.Series(own)) for own in lists])
+        ids = ids.reorder_categories(ids.categories.take(pd.unique(order[order >= 0])))
+    return pd.Series(ids, name=joined.name)
+
+
+def _without_categories(column: pd.Series) -> pd.Series:
+    if not isinstance(column.dtype, pd.CategoricalDtype):
+        return column
+    codes, levels = encode(column)
+    return pd.Series(levels.array.take(codes, allow_fill=True), name=column.name)
+
+
+def require_row_by_row(expressions: Sequence[Expression], table: Table) -> None:
+    """Refuse an expression, such as ``I(x - x.mean())``, whose value in a row rests on other rows.
+
+    Some rows are evaluated alone, among them one with each kind of missing value that the expression fills.
+    """
+    for expression in expressions:
+        if expression.code is None:
+            continue
+        own = table.select(expression.columns)
+        if gaps := find_gaps(own, expression.required):
+            own = own.select(own.columns, (~np.logical_or.reduce(list(gaps.values()))).nonzero()[0])
+        if not len(own):
+            continue
+        rows = [*_spread(len(own)), *(gap.argmax() for gap in find_gaps(own, own.columns).values())]
+        together = _values(expression, own)
+        try:
+            alone = [_values(expression, own.select(own.columns, np.array([row]))) for row in rows]
+            same = _same(np.concatenate(alone), together[rows])
+        except (ValueError, IndexError):
+            same = False
+        if not same:
+            raise not_row_by_row(expression)
+
+
+def not_row_by_row(expression: Expression) -> MixedrecError:
+    return MixedrecError(
+        f"{expression.name} depends on other rows than its own, so it cannot be computed on a Dask "
+        "DataFrame, one partition at a time. Make it a column first, as in "
+        "data.assign(centred=data.x - data.x.mean())."
+    )
+
+
+def _values(expression: Expression, table: Table) -> Any:
+    value = expression.evaluate(table)
+    return np.atleast_1d(np.asarray(ids_of(expression, table) if hasattr(value, "contrast") else value))
+
+
+def _same(left: Any, right: Any) -> bool:
+    if left.shape != right.shape:
+        return False
+    if left.dtype.kind in "iufb" and right.dtype.kind in "iufb":
+        # Vector and scalar routines may round differently.
+        return bool(np.allclose(left, right, rtol=1e-9, atol=0, equal_nan=True))
+    return pd.Series(left.ravel(), dtype=object).equals(pd.Series(right.ravel(), dtype=object))
