@@ -21,6 +21,7 @@ from types import CodeType, ModuleType
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import patsy
 
 from mixedrec.errors import MixedrecError
@@ -127,6 +128,8 @@ class Expression:
 
 def _widen(column: Any, multiplies: bool) -> Any:
     """Give arithmetic room: integers overflow silently, and float32 loses digits."""
+    if isinstance(column, pd.Series) and column.dtype == object:
+        column = column.infer_objects()
     dtype = getattr(column, "dtype", None)
     if not isinstance(dtype, np.dtype) or dtype.kind not in "iuf" or (dtype == np.uint64 and not multiplies):
         return column

@@ -55,7 +55,7 @@ def _dump_expression(expression: Expression, arrays: Arrays) -> State:
         values = {name: _dump_value(value, arrays) for name, value in expression.values.items()}
     except (Unsafe, TypeError) as error:
         raise MixedrecError(
-            f"The model cannot be saved, because {expression.name} uses {error}, and a saved formula may hold "
+            f"The model cannot be saved, because {expression.name} uses {error}, and a saved formula holds "
             "only columns, constants, arithmetic and known transforms. Compute it as a column of the "
             "data, and fit again."
         ) from None
@@ -199,7 +199,7 @@ def _restore_random(state: State, arrays: Mapping[str, np.ndarray]) -> RandomSpe
     )
     what = f"random part {factor.name}"
     _require(factor.kind in ("bar", "re", "vc") and sum(factor.terms) == len(factor.names), what)
-    _require(factor.kind != "vc" or np.shape(factor.group_codes) == factor.levels.shape, what)
+    _require(factor.kind != "vc" or np.asarray(factor.group_codes).shape == factor.levels.shape, what)
     if not factor.spread:
         _require(_are_levels(factor.levels) and factor.levels.nlevels == max(len(factor.keys), 1), what)
         _require(sum(part.width for part in factor.parts) == len(factor.names), what)

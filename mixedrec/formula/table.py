@@ -197,7 +197,7 @@ def as_numbers(values: Any, what: str, table: Table, text: bool = False) -> Arra
 def require_finite(values: Array, what: str, table: Table) -> Array:
     """Return `values`, unless one is infinite or not a number."""
     if values.size and not (np.isfinite(values.min()) and np.isfinite(values.max())):
-        rows = (~np.isfinite(values)).reshape(len(values), -1).any(axis=1).nonzero()[0]
+        rows = np.flatnonzero((~np.isfinite(values)).reshape(len(values), -1).any(axis=1))
         raise MixedrecError(
             f"{what} has non-finite values ({len(rows):,} infinite or undefined, the first in "
             f"{table.label(rows[0])}). Correct or remove those rows."

@@ -21,6 +21,7 @@ from mixedrec.solver.rows import Array, Codes
 # Levels known beforehand, by column or by the name of a variable or random factor.
 Levels = Mapping[Hashable, Any]
 
+_FRACTIONS = ("floating", "mixed-integer-float", "decimal")
 _Coded = type(patsy.builtins.C(None))
 
 
@@ -103,7 +104,7 @@ def _numbers(value: Any, name: str, table: Table) -> Array:
 
 
 def _known_codes(name: str, levels: pd.Index, ids: pd.Series, table: Table, allow_unseen: bool) -> Codes:
-    codes = lookup(levels, ids)
+    codes = lookup(levels.astype(int) if levels.dtype == bool and ids.dtype.kind in "iuf" else levels, ids)
     if not allow_unseen and len(codes) and codes.min() < 0:
         row = int(codes.argmin())
         known = ", ".join(map(repr, levels[:8].tolist())) + (", ..." if len(levels) > 8 else "")
@@ -152,6 +153,11 @@ def learn_variable(expression: Expression, table: Table, given: Levels | None) -
             raise MixedrecError(
                 f"{expression.label} holds dates or times. Write C({expression.name}) for one level per "
                 "value, or convert it to a number such as days since the start."
+            )
+        if value.dtype == object and pd.api.types.infer_dtype(value) in _FRACTIONS:
+            raise MixedrecError(
+                f"{expression.label} holds numbers as Python objects, which would get one level each. "
+                f"Convert it with pd.to_numeric for a slope, or write C({expression.name}) for levels."
             )
     expression = expression.without_coding()
     ids = _labels(value, expression.name, table)

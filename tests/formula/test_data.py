@@ -73,6 +73,7 @@ def test_weights_and_subset(data):
         ({"x": np.nan}, {}, "^x is entirely missing, no rows left"),
         ({"x": np.inf}, {}, "^x has non-finite"),
         ({"y": -np.inf}, {}, "^y has non-finite"),
+        ({"x": pd.Series([0.5, 1.5] * 60, dtype=object)}, {}, r"pd.to_numeric.*C\(x\)"),
         ({"y": "4"}, {}, "holds text"),
         ({"x": pd.Timestamp("2020")}, {}, "dates or times"),
         ({"x": [np.nan] + [1] * 119}, {"missing": "raise"}, "x has missing values, the first in row 0"),
@@ -124,6 +125,12 @@ def test_new_rows(data):
     ]:
         with pytest.raises(MixedrecError, match=message):
             spec.encode(bad)
+
+
+def test_new_rows_typed_by_hand(data):
+    spec = build_design("y ~ flag + np.log(k) + (1 | g)", data).spec
+    new = pd.DataFrame({"flag": [1, 0, 0], "k": pd.Series([1, 2, pd.NA], dtype=object)})
+    assert_allclose(spec.encode(new, random=False).x, [[1, 1, 0], [1, 0, np.log(2)], [np.nan] * 3])
 
 
 def test_partitions_are_coded_alike_from_given_levels(data):
