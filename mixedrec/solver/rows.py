@@ -73,12 +73,22 @@ class Rows:
     def __len__(self) -> int:
         return len(self.x)
 
+    def __reduce__(self) -> tuple:
+        # Pickling would write out every entry of a broadcast array.
+        y, x = (a[:1].copy() if a.strides[0] == 0 else a for a in (self.y, self.x))
+        return _restore_rows, (len(self), y, x, self.z, self.weights)
+
     def __getitem__(self, rows: slice | NDArray) -> Rows:
         y = self.y[rows]
         constant = len(self) > 0 and self.x.strides[0] == 0
         x = np.broadcast_to(self.x[0], (len(y), self.x.shape[1])) if constant else self.x[rows]
         weights = None if self.weights is None else self.weights[rows]
         return Rows(y, x, tuple(z[rows] for z in self.z), weights)
+
+
+def _restore_rows(n: int, y: Array, x: Array, z: tuple[FactorRows, ...], weights: Array | None) -> Rows:
+    y, x = (a if len(a) == n else np.broadcast_to(a, (n, *a.shape[1:])) for a in (y, x))
+    return Rows(y, x, z, weights)
 
 
 def entries(z: FactorRows) -> tuple[slice | Codes, Codes, Array | None]:
