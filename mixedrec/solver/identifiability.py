@@ -9,7 +9,6 @@ import numpy as np
 
 from mixedrec.errors import MixedrecError
 from mixedrec.solver.rows import Array, Codes, Rows, entries
-from mixedrec.solver.shards import LocalRows
 
 if TYPE_CHECKING:
     from mixedrec.solver.problem import Problem
@@ -83,14 +82,21 @@ def _same_grouping(problem: Problem, a: int, b: int) -> bool:
     first, second = problem.factors[a], problem.factors[b]
     if (first.n_levels, first.width) != (second.n_levels, second.width):
         return False
-    if not isinstance(problem.rows, LocalRows):
+    counts = problem.sums.counts
+    if not np.array_equal(np.sort(counts[a]), np.sort(counts[b])):
         return False
-    return _matched(problem.rows.rows, a, b, problem.sums.counts[a])
+    # If each level of a has one partner in b, that is the mean of its rows' codes.
+    partner = problem.rows.sum(_sum_codes, a, b, first.n_levels) // np.maximum(counts[a], 1)
+    return not problem.rows.sum(_differs, a, b, partner)
 
 
-def _matched(rows: Rows, a: int, b: int, counts: Codes) -> bool:
+def _sum_codes(rows: Rows, a: int, b: int, n_levels: int) -> Codes:
+    total = np.zeros(n_levels, dtype=np.int64)
+    np.add.at(total, entries(rows.z[a])[1], entries(rows.z[b])[1].astype(np.int64))
+    return total
+
+
+def _differs(rows: Rows, a: int, b: int, partner: Codes) -> bool:
     (_, first, first_values), (_, second, second_values) = entries(rows.z[a]), entries(rows.z[b])
-    partner = np.zeros(len(counts), dtype=second.dtype)
-    partner[first] = second
-    same_values = np.array_equal(first_values, second_values)  # type: ignore[arg-type]  # None equals None
-    return same_values and np.array_equal(partner[first], second)
+    same_values = np.array_equal(*(1.0 if v is None else v for v in (first_values, second_values)))
+    return not (same_values and np.array_equal(partner[first], second))
