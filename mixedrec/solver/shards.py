@@ -42,7 +42,10 @@ class RowShards(Shards, Protocol):
     local: bool
 
     def by_level(self, factor: int, counts: Codes) -> tuple[Shards, list[int]]:
-        """Return shards and bounds: shard i has at least the rows with codes in [bounds[i], bounds[i+1])."""
+        """Return shards and bounds: shard i has at least the rows with codes in [bounds[i], bounds[i+1]).
+
+        Only their Z and weights may be used.
+        """
 
 
 def add(left: Any, right: Any) -> Any:
