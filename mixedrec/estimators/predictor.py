@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from mixedrec.data.distributed import is_partitioned
 from mixedrec.errors import MixedrecError
 from mixedrec.formula import Spec
 from mixedrec.solver.rows import Array, Rows, random_part
@@ -54,5 +56,10 @@ class Predictor:
     effects: tuple[Array, ...]
 
     def predict(self, new: Any, random: bool = True, bounds: Bounds = None) -> pd.Series:
+        if is_partitioned(new):
+            from mixedrec.formula.partitioned import predict_partitioned
+
+            each = partial(self.predict, random=random, bounds=bounds)
+            return predict_partitioned(each, self.spec, random, new)
         rows = self.spec.encode(new, random=random)
         return labelled(clip(linear_predictor(rows, self.beta, self.effects), bounds), new)

@@ -12,6 +12,7 @@ import pandas as pd
 from statsmodels.base.wrapper import populate_wrapper
 from statsmodels.regression import mixed_linear_model as upstream
 
+from mixedrec.data.distributed import is_partitioned
 from mixedrec.errors import MixedrecError
 from mixedrec.estimators.fitted import Fitted, Record
 from mixedrec.estimators.mixed import stock
@@ -19,6 +20,7 @@ from mixedrec.estimators.mixed.inference import InferenceMethods
 from mixedrec.estimators.mixed.likelihood import Likelihood
 from mixedrec.estimators.predictor import Bounds, clip
 from mixedrec.formula import Design
+from mixedrec.formula.table import refuse_partitioned
 from mixedrec.inference.fit import MixedFit
 from mixedrec.solver.estimates import Estimates
 from mixedrec.solver.identifiability import undetermined_factors
@@ -175,11 +177,12 @@ class MixedLMResults(InferenceMethods, Fitted, upstream.MixedLMResults):
         self, exog: Any = None, transform: bool = True, *, random: bool | None = None, bounds: Bounds = None
     ) -> Any:
         if not transform and exog is not None:
+            refuse_partitioned(exog)
             if random:
                 raise MixedrecError("transform=False takes the fixed matrix alone, so random must be False.")
             return clip(np.asarray(exog, dtype=float) @ self.fe_params, bounds)
         values = Fitted.predict(self, exog, random=random, bounds=bounds)
-        plain = self.model.formula is None and not isinstance(exog, pd.DataFrame)
+        plain = self.model.formula is None and not (isinstance(exog, pd.DataFrame) or is_partitioned(exog))
         return values.to_numpy() if plain else values
 
     predict.__doc__ = Fitted.predict.__doc__
