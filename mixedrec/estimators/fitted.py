@@ -13,6 +13,7 @@ import pandas as pd
 
 from mixedrec.data.roles import list_names
 from mixedrec.errors import MixedrecError
+from mixedrec.estimators.intervals import Prediction, get_prediction
 from mixedrec.estimators.predictor import Bounds, Predictor, clip, linear_predictor
 from mixedrec.formula import Design, Spec
 from mixedrec.solver.rows import Array, Codes
@@ -162,6 +163,20 @@ class Fitted:
             return predictor.predict(exog, random, bounds)
         values = linear_predictor(self.design.rows, predictor.beta, predictor.effects if random else ())
         return pd.Series(clip(values, bounds), index=self.design.index, copy=False)
+
+    def get_prediction(
+        self, exog: Any = None, *, weights: Any = None, bounds: Bounds = None, random: bool | None = None
+    ) -> Prediction:
+        """Predict with confidence and prediction intervals; call ``summary_frame()`` on the result.
+
+        Parameters
+        ----------
+        exog, bounds, random
+            As in `predict`. With ``random=False`` a new observation is one on new levels.
+        weights : float, str or array, optional
+            The new rows' precisions. The default is the model's weights column if they have it, else 1.
+        """
+        return get_prediction(self, exog, weights, bounds, random)
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the estimates and effects, without the rows, to one file that `mixedrec.load` reads."""
