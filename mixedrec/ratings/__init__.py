@@ -1,0 +1,24 @@
+"""The questions people ask of ratings: compare, evaluate, rank, recommend, and how many raters."""
+
+from mixedrec.ratings.agreement import Reliability, reliability
+from mixedrec.ratings.comparison import Comparison, compare
+from mixedrec.ratings.description import Description, Diagnostics, describe, diagnose
+from mixedrec.ratings.evaluation import cross_validate
+from mixedrec.ratings.factors import user_and_item
+from mixedrec.ratings.ranking import leaderboard
+from mixedrec.ratings.scores import CrossValidation
+
+__all__ = [
+    "Comparison",
+    "CrossValidation",
+    "Description",
+    "Diagnostics",
+    "Reliability",
+    "compare",
+    "cross_validate",
+    "describe",
+    "diagnose",
+    "leaderboard",
+    "reliability",
+    "user_and_item",
+]

@@ -1,0 +1,203 @@
+"""Moments, least squares and likelihood on one data set, side by side."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from mixedrec.errors import MixedrecError
+from mixedrec.estimators.inputs import prepare
+from mixedrec.estimators.mixed.model import MixedLM
+from mixedrec.estimators.moments import Moments
+from mixedrec.estimators.predictor import Bounds, clip
+from mixedrec.formula import build_design, caller_env
+from mixedrec.ratings import checks
+from mixedrec.ratings.evaluation import METHODS, evaluate
+from mixedrec.ratings.factors import main_factors, user_and_item
+from mixedrec.ratings.scores import CrossValidation
+from mixedrec.ratings.splits import make_split
+
+_MOST_ROWS_FOR_FOLDS = 500_000
+
+
+def compare(
+    formula: str,
+    data: Any,
+    *,
+    vc_formula: Mapping[str, str] | None = None,
+    weights: Any = None,
+    folds: Any = None,
+    holdout: float | None = None,
+    bounds: Bounds = None,
+    solver: str = "auto",
+    seed: int = 0,
+    eval_env: Any = None,
+) -> Comparison:
+    """Fit a model by moments, ML and REML, and check the results against each other and statsmodels.
+
+    Parameters
+    ----------
+    formula, data, vc_formula, weights, solver, eval_env
+        As in `mixedrec.mixedlm`.
+    folds, holdout, bounds, seed
+        As in `mixedrec.cross_validate`. The default is five folds, or above 500,000 rows a 10% holdout.
+
+    Examples
+    --------
+    >>> import mixedrec as mr
+    >>> bool(mr.compare("rating ~ 1 + (1 | user) + (1 | item)", mr.simulate()).checks.passed.all())
+    True
+    """
+    clip(np.empty(0), bounds)
+    options = {"vc_formula": vc_formula, "env": dict(caller_env(eval_env))}
+    model = MixedLM.from_design(*prepare(formula, data, weights=weights, **options))
+    if folds is None and holdout is None:
+        holdout, folds = (0.1, None) if model.nobs > _MOST_ROWS_FOR_FOLDS else (None, min(5, model.nobs))
+    split = make_split(model.design, data, folds, "random", None, holdout, seed)
+    return Comparison(model, options, split, bounds, solver, seed)
+
+
+class Comparison:
+    """What `compare` returns. Everything but the REML fit is computed on first use.
+
+    Attributes
+    ----------
+    reml, ml, moments : results
+        ``moments`` is None where it cannot fit the formula.
+    user, item : str or None
+        The names of those factors.
+    skipped : dict
+        Why an estimator or a check is missing, among those computed so far.
+    """
+
+    def __init__(
+        self, model: MixedLM, options: dict[str, Any], split: Any, bounds: Bounds, solver: str, seed: int
+    ) -> None:
+        self._options, self._split, self._bounds, self._solver = options, split, bounds, solver
+        self.model, self.design, self.formula, self.seed = model, model.design, model.formula, seed
+        self.user, self.item = user_and_item(model.spec)
+        self.skipped: dict[str, str] = {}
+        self.reml = model.fit(solver=solver, seed=seed)
+
+    @cached_property
+    def ml(self) -> Any:
+        model = MixedLM.from_design(self.design, self.model.problem)
+        start = None if self.reml.is_singular else self.reml.params_object
+        return model.fit(start, reml=False, solver=self._solver, seed=self.seed)
+
+    @cached_property
+    def moments(self) -> Any:
+        try:
+            return Moments(self.design, self.model.problem).fit()
+        except MixedrecError as error:
+            self.skipped["moments"] = str(error)
+            return None
+
+    @property
+    def fits(self) -> dict[str, Any]:
+        """The fits by method."""
+        return {name: fit for name in ("moments", "ml", "reml") if (fit := getattr(self, name)) is not None}
+
+    @cached_property
+    def estimates(self) -> pd.DataFrame:
+        """A column per method: the fixed effects, then variances such as ``var(user)``, and covariances."""
+        return pd.DataFrame({name: _parameters(fit.record) for name, fit in self.fits.items()})
+
+    @cached_property
+    def dummies(self) -> checks.DummyChecks | None:
+        """The users' dummy matrix, on the levels ``sampled``; None without a grouping factor."""
+        for factor in main_factors(self.design.spec)[:1]:
+            return checks.DummyChecks(self.design, factor, self.reml.record.counts[factor], self.seed)
+        return None
+
+    @property
+    def corner(self) -> pd.DataFrame | None:
+        """A corner of (A'A)^-1 for the users' dummies, with columns ``n`` and ``1/n`` beside it."""
+        return None if self.dummies is None else self.dummies.corner
+
+    @cached_property
+    def core(self) -> checks.Core | None:
+        """The rows on which statsmodels is run. ``str(core)`` describes them."""
+        try:
+            rebuild = partial(build_design, self.formula, **self._options)
+            return checks.find_core(self.design, rebuild, self.seed)
+        except MixedrecError as error:
+            self.skipped["statsmodels"] = str(error)
+            return None
+
+    @cached_property
+    def checks(self) -> pd.DataFrame:
+        """What must hold on any data: ``difference``, ``tolerance``, ``passed`` and ``kind``."""
+        found = []
+        if self.dummies is not None:
+            try:
+                found += self.dummies.run(self._moment_means(self.dummies))
+            except MixedrecError as error:
+                self.skipped["least squares"] = str(error)
+        for reml in (True, False) if self.core is not None else ():
+            try:
+                found += checks.likelihood_checks(self.core.model, reml)  # type: ignore[union-attr]
+            except np.linalg.LinAlgError as error:
+                self.skipped["statsmodels"] = f"statsmodels could not fit the core: {error}."
+        table = pd.DataFrame(found, columns=checks.Check._fields).set_index("name").rename_axis("check")
+        table["passed"] = table.difference <= table.tolerance
+        return table[["difference", "tolerance", "passed", "kind"]]
+
+    def _moment_means(self, dummies: Any) -> np.ndarray:
+        if self.moments is None or not self.design.spec.fixed.is_intercept:
+            return dummies.moment_means()
+        return self.moments.record.beta[0] + self.moments.effects(dummies.spec.name).estimate.to_numpy()
+
+    @cached_property
+    def cross_validation(self) -> CrossValidation:
+        """Held-out errors. ML is left out on large data, where it would only repeat REML."""
+        large = self.model.nobs > _MOST_ROWS_FOR_FOLDS
+        solver = "auto" if self._solver == "statsmodels" else self._solver
+        settings: dict[str, Any] = {"bounds": self._bounds, "solver": solver, "seed": self.seed}
+        return evaluate(self.design, self._split, METHODS[: 5 - large], self._options, **settings)
+
+    @property
+    def holdout(self) -> pd.DataFrame:
+        """The summary of `cross_validation`."""
+        return self.cross_validation.summary
+
+    @cached_property
+    def comparisons(self) -> pd.DataFrame:
+        """How far moments lie from ML and REML. These may differ on good data, so none passes or fails."""
+        columns: dict[str, dict[str, float]] = {}
+        for name in ("ml", "reml") if self.moments is not None else ():
+            gaps = self.estimates["moments"] - self.estimates[name]
+            column = columns[name] = {f"{row}: moments minus this": gap for row, gap in gaps.items()}
+            records = self.moments.record, self.fits[name].record
+            for factor, *pair in zip(self.design.spec.random, *(r.effects for r in records), strict=True):
+                raw, shrunk = (effects[:, 0] for effects in pair)
+                column[f"{factor.name} effects: RMS difference"] = np.sqrt(np.mean((raw - shrunk) ** 2))
+                varied = np.ptp(raw) > 0 and np.ptp(shrunk) > 0
+                column[f"{factor.name} effects: correlation"] = (
+                    np.corrcoef(raw, shrunk)[0, 1] if varied else np.nan
+                )
+            with suppress(KeyError):
+                column["held-out RMSE: moments minus this"] = (
+                    self.holdout.rmse["moments"] - self.holdout.rmse[name]
+                )
+        return pd.DataFrame(columns)
+
+    def __repr__(self) -> str:
+        return f"{self.formula}\n\n{self.estimates}"
+
+
+def _parameters(record: Any) -> pd.Series:
+    names, values = list(record.fixed_names), list(record.beta)
+    for factor, covariance in zip(record.spec.random, record.covariances, strict=True):
+        term = np.repeat(np.arange(len(factor.terms)), factor.terms)
+        for a, b in zip(*np.nonzero(np.triu(term[:, None] == term)), strict=True):
+            effects = factor.names[a] if a == b else f"{factor.names[a]}, {factor.names[b]}"
+            label = factor.name if len(term) == 1 else f"{factor.name}: {effects}"
+            names.append(f"{'var' if a == b else 'cov'}({label})")
+            values.append(covariance[a, b])
+    return pd.Series([*values, record.scale], [*names, "var(Residual)"])

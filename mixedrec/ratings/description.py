@@ -1,0 +1,186 @@
+"""What the data look like, and how well they meet the estimators' assumptions. All in linear time."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse, special
+from scipy.sparse.csgraph import connected_components
+
+from mixedrec.estimators.predictor import linear_predictor
+from mixedrec.ratings.factors import codes_of, main_factors, record_of, user_and_item
+from mixedrec.solver.coupling import sum_pairs
+from mixedrec.solver.rows import Array
+from mixedrec.solver.simulation import simulate_noise
+
+_MOST_SCALE_POINTS = 25
+
+
+@dataclass(frozen=True, eq=False)
+class Description:
+    """The fitted rows. Whatever concerns pairs is None for a model with one factor.
+
+    Attributes
+    ----------
+    response : Series
+        mean, sd, min and max.
+    counts : DataFrame
+        A row per factor: ``levels``, then the ``min``, ``median``, ``mean`` and ``max`` of rows per level,
+        and the levels with a ``single`` row.
+    density : float
+        The share of all (user, item) pairs that are rated.
+    n_repeated : int
+        Rows beyond the first on a pair.
+    n_components, largest_component : int, float
+        The connected parts of the user-item graph, and the share of rows in the largest.
+    selection : DataFrame
+        How far who rates depends on what is rated, a row per factor. In the users' row, ``share`` is the
+        part of the variance of item effects, over all ratings, that lies between users. ``chance`` is what
+        picking items at random would give, ``chance_upper`` its 99th percentile, and ``dependent`` whether
+        the share exceeds that. ``popularity`` is the rank correlation of the factor's own counts and
+        effects, which chance keeps within ``popularity_chance`` of zero 99 times in 100.
+    """
+
+    n_rows: int
+    n_dropped: int
+    user: str | None
+    item: str | None
+    response: pd.Series
+    counts: pd.DataFrame
+    n_pairs: int | None = None
+    density: float | None = None
+    n_repeated: int | None = None
+    n_components: int | None = None
+    largest_component: float | None = None
+    selection: pd.DataFrame | None = None
+
+
+def describe(fit: Any) -> Description:
+    """Describe the rows of a mixed fit. Selection is measured with its effects, so REML serves best."""
+    record = record_of(fit, "A description")
+    rows, spec = fit.design.rows, record.spec
+    response = pd.Series(
+        {"mean": rows.y.mean(), "sd": rows.y.std(ddof=1), "min": rows.y.min(), "max": rows.y.max()}
+    )
+    counts = pd.DataFrame(
+        [(len(n), n.min(), np.median(n), n.mean(), n.max(), (n == 1).sum()) for n in record.counts],
+        [factor.name for factor in spec.random],
+        ["levels", "min", "median", "mean", "max", "single"],
+    )
+    basics = (len(rows), record.n_dropped, *user_and_item(spec), response, counts)
+    if len(factors := main_factors(spec)) < 2:
+        return Description(*basics)
+    user, item = factors
+    shape = len(record.counts[user]), len(record.counts[item])
+    pairs = sparse.csr_array(sum_pairs(codes_of(rows, user), codes_of(rows, item), shape, None), shape=shape)
+    selection = pd.DataFrame(
+        [_selection(record, user, item, pairs), _selection(record, item, user, pairs.T)],
+        [spec.random[f].name for f in factors],
+    )
+    n_parts, parts = _components(pairs)
+    largest = np.bincount(parts, record.counts[user]).max() / len(rows)
+    density = pairs.nnz / (shape[0] * shape[1])
+    return Description(*basics, pairs.nnz, density, len(rows) - pairs.nnz, n_parts, largest, selection)
+
+
+def _components(pairs: sparse.csr_array) -> tuple[int, np.ndarray]:
+    """Return the number of connected parts, and each user's."""
+    users, items = pairs.shape
+    starts = np.pad(pairs.indptr, (0, items), "edge")
+    graph = sparse.csr_array((pairs.data, pairs.indices + users, starts), shape=(users + items,) * 2)
+    count, labels = connected_components(graph, directed=False)
+    return int(count), labels[:users]
+
+
+def _selection(record: Any, own: int, other: int, pairs: Any) -> dict[str, Any]:
+    counts, n = record.counts[own], record.nobs
+    effects = record.effects[other][:, 0]
+    effects = effects - effects @ record.counts[other] / n
+    total = effects**2 @ record.counts[other]
+    share = ((pairs @ effects) ** 2 / counts).sum() / total if total > 1e-16 * n * record.scale else np.nan
+    between, within = len(counts) - 1, n - len(counts)
+    upper = special.betaincinv(between / 2, within / 2, 0.99)
+    ranks = pd.DataFrame({"n": counts, "effect": record.effects[own][:, 0]}).rank()
+    return {
+        "share": share,
+        "chance": between / (n - 1),
+        "chance_upper": upper,
+        "dependent": bool(share > upper),
+        "popularity": ranks.corr().iloc[0, 1],
+        "popularity_chance": min(special.ndtri(0.995) / np.sqrt(max(between, 1)), 1.0),
+    }
+
+
+@dataclass(frozen=True, eq=False)
+class Diagnostics:
+    """Material for judging the Gaussian assumption.
+
+    Attributes
+    ----------
+    effects : dict of Series
+        Each factor's first effects over their own standard deviations: standard normal if the model
+        holds. A factor whose variance is zero is absent.
+    residuals : DataFrame
+        A sample of rows: ``observed``, ``fitted``, ``residual``, and ``standardised`` by the residual SD.
+    ratings : DataFrame
+        The ``observed`` and ``simulated`` share of each rating, or of each bin by its centre.
+    discrete : bool
+        Whether `ratings` lists the ratings themselves; simulated ones are then rounded to the nearest.
+    outside : float
+        The share of simulated ratings beyond the observed range.
+    shape : DataFrame
+        ``skewness`` and excess ``kurtosis`` of the effects and the residuals.
+    """
+
+    effects: dict[str, pd.Series]
+    residuals: pd.DataFrame
+    ratings: pd.DataFrame
+    discrete: bool
+    outside: float
+    shape: pd.DataFrame
+
+
+def diagnose(fit: Any, sample: int = 100_000, seed: int = 0) -> Diagnostics:
+    """Compare a fit with the Gaussian model, on at most `sample` rows."""
+    record, rng = record_of(fit, "A diagnosis"), np.random.default_rng(seed)
+    rows, index = fit.design.rows, fit.design.index
+    if len(rows) > sample:
+        at = np.sort(rng.choice(len(rows), sample, replace=False))
+        rows, index = rows[at], index[at]
+    effects = {}
+    for f, factor in enumerate(record.spec.random):
+        prior, error = record.covariances[f][0, 0], fit.level_covariances(f)[:, 0, 0]
+        variance = prior + error if record.method == "moments" else prior - error
+        if (varied := variance > 1e-8 * max(prior, 1e-4 * record.scale)).any():
+            values = record.effects[f][varied, 0] / np.sqrt(variance[varied])
+            effects[factor.name] = pd.Series(values, factor.levels[varied])
+    fitted = linear_predictor(rows, record.predictor.beta, record.effects)
+    sd = np.sqrt(record.scale / (1.0 if rows.weights is None else rows.weights))
+    columns = {"observed": rows.y, "fitted": fitted, "residual": rows.y - fitted}
+    residuals = pd.DataFrame(columns | {"standardised": columns["residual"] / sd}, index)
+    fixed = linear_predictor(rows, record.predictor.beta, ())
+    parts = (rows, record.spec.factors, record.covariances, record.scale, rng)
+    repeats = int(np.clip(sample // len(rows), 1, 20))
+    simulated = np.concatenate([fixed + simulate_noise(*parts) for _ in range(repeats)])
+    outside = float(np.mean((simulated < rows.y.min()) | (simulated > rows.y.max())))
+    series = effects | {"Residual": residuals.standardised}
+    shape = pd.DataFrame(
+        [(s.skew(), s.kurt()) for s in series.values()], list(series), ["skewness", "kurtosis"]
+    )
+    return Diagnostics(effects, residuals, *_shares(rows.y, simulated), outside, shape)
+
+
+def _shares(observed: Array, simulated: Array) -> tuple[pd.DataFrame, bool]:
+    points = np.unique(observed)
+    discrete = len(points) <= min(_MOST_SCALE_POINTS, len(observed) / 2)
+    if not discrete:
+        points = np.linspace(points[0], points[-1], int(np.clip(np.sqrt(len(observed)), 5, 30)))
+    edges = (points[1:] + points[:-1]) / 2
+    shares = {
+        name: np.bincount(edges.searchsorted(values), minlength=len(points)) / len(values)
+        for name, values in (("observed", observed), ("simulated", simulated))
+    }
+    return pd.DataFrame(shares, pd.Index(points, name="rating")), discrete

@@ -1,0 +1,127 @@
+"""Cross-validation of several estimators on the same folds."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from mixedrec.data.roles import list_names
+from mixedrec.errors import MixedrecError, MixedrecWarning
+from mixedrec.estimators.intervals import normal_quantile
+from mixedrec.estimators.predictor import Bounds, clip
+from mixedrec.formula import Design, build_design, caller_env
+from mixedrec.ratings import methods as each
+from mixedrec.ratings.scores import CrossValidation, HeldOut
+from mixedrec.ratings.splits import Fold, Split, make_split
+
+METHODS = ("mean", "moments", "ols", "reml", "ml")
+
+
+def cross_validate(
+    formula: str,
+    data: Any,
+    folds: Any = None,
+    *,
+    by: str = "random",
+    time: Any = None,
+    holdout: float | None = None,
+    methods: Sequence[str] | str | None = None,
+    bounds: Bounds = None,
+    weights: Any = None,
+    vc_formula: Mapping[str, str] | None = None,
+    alpha: float = 0.05,
+    solver: str = "auto",
+    seed: int = 0,
+    eval_env: Any = None,
+) -> CrossValidation:
+    """Measure each method's error on rows that it has not seen.
+
+    Parameters
+    ----------
+    formula, data, weights, vc_formula, solver, eval_env
+        As in `mixedrec.mixedlm`. Errors are averaged with the weights.
+    folds : int, array or str, default 5
+        The number of folds, a fold label for each row, or the column of such labels.
+    by : {"random", "user", "item", "time"} or the name of a factor
+        By user, all rows of a user are tested together. By time, the rows form ``folds + 1`` blocks, and
+        each block but the first is predicted from those before it.
+    time : str or array, optional
+        When each rating was given. A column called timestamp, time or date is found by itself.
+    holdout : float, optional
+        Test this share of the rows once, in place of folds.
+    methods : list of {"mean", "moments", "ols", "reml", "ml"}, optional
+        By default all but "ml". One that cannot fit the model is listed in the result's ``skipped``.
+    bounds : (low, high), optional
+        All predictions are clipped to this; by default to the range of the training rows.
+        ``(None, None)`` turns clipping off.
+    alpha : float
+        Prediction intervals are meant to miss this share of the rows.
+    seed : int
+
+    Examples
+    --------
+    >>> import mixedrec as mr
+    >>> mr.cross_validate("rating ~ 1 + (1 | user) + (1 | item)", mr.simulate()).best
+    'reml'
+    """
+    chosen = [methods] if isinstance(methods, str) else list(METHODS[:4] if methods is None else methods)
+    if not chosen or not set(chosen) <= set(METHODS):
+        raise MixedrecError(f"methods must be some of {list_names(METHODS)}, not {methods!r}.")
+    if solver not in ("auto", "exact", "iterative"):
+        raise MixedrecError(f'solver must be "auto", "exact" or "iterative", not {solver!r}.')
+    options = {"vc_formula": vc_formula, "env": caller_env(eval_env)}
+    design = build_design(formula, data, weights=weights, **options)
+    split = make_split(design, data, folds, by, time, holdout, seed)
+    result = evaluate(design, split, chosen, options, bounds=bounds, alpha=alpha, solver=solver, seed=seed)
+    for method, reason in result.skipped.items() if methods is not None else ():
+        warnings.warn(f"{method} is left out. {reason}", MixedrecWarning, stacklevel=2)
+    return result
+
+
+def evaluate(
+    design: Design,
+    split: Split,
+    methods: Sequence[str],
+    options: Mapping[str, Any],
+    *,
+    bounds: Bounds = None,
+    alpha: float = 0.05,
+    solver: str = "auto",
+    seed: int = 0,
+) -> CrossValidation:
+    """Cross-validate a design that `build_design` made with these `options`."""
+    quantile = normal_quantile(alpha)
+    clip(np.empty(0), bounds)
+    skipped = {method: reason for method in methods if (reason := each.why_not(method, design.spec))}
+    relearn = partial(build_design, design.spec.formula, **options)
+    plain = {
+        "mean": each.predict_mean,
+        "moments": each.predict_moments,
+        "ols": partial(each.predict_least_squares, env=options["env"]),
+    }
+    parts = []
+    for index, label in enumerate(split.labels):
+        fold = Fold(design, split.rows(index), relearn)
+        limits = (fold.train.y.min(), fold.train.y.max()) if bounds is None else bounds
+        predicted, intervals = {}, {}
+        for method in [method for method in dict.fromkeys(methods) if method not in skipped]:
+            try:
+                if method in plain:
+                    values = plain[method](fold)
+                else:
+                    values, sd = each.predict_likelihood(fold, method == "reml", solver, seed)
+                    intervals[method] = values[:, None] + sd[:, None] * [-quantile, quantile]
+            except MixedrecError as error:
+                skipped[method] = f"In fold {label}: {error}"
+            else:
+                predicted[method] = clip(values, limits)
+        if not predicted:
+            reasons = " ".join(f"{method}: {reason}" for method, reason in skipped.items())
+            raise MixedrecError(f"No method could be fitted. {reasons}")
+        parts.append(HeldOut(fold.test_at, fold.test.y, fold.known, fold.counts, predicted, intervals))
+        del fold
+    return CrossValidation(design, split, HeldOut.join(parts), skipped, alpha)

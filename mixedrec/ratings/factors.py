@@ -1,0 +1,81 @@
+"""Which factors are the users and the items, and other small questions about a design."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from mixedrec.data import role_of
+from mixedrec.errors import MixedrecError
+from mixedrec.estimators.fitted import Record
+from mixedrec.formula import RandomSpec, Spec
+from mixedrec.solver.rows import Array, Codes, Rows, entries
+
+_FIRST_LOOK = 100_000
+
+
+def pick_roles(names: Sequence[Any], user: Any = None, item: Any = None) -> tuple[Any, Any]:
+    """Choose the user and the item among `names`: by their usual names, and otherwise in order."""
+    chosen = {"user": user, "item": item}
+    for by_name in (True, False):
+        for role in [role for role, name in chosen.items() if name is None]:
+            free = (name for name in names if name not in chosen.values())
+            chosen[role] = next((name for name in free if not by_name or role_of(name) == role), None)
+    return chosen["user"], chosen["item"]
+
+
+def user_and_item(spec: Spec) -> tuple[str | None, str | None]:
+    """Return the names of the user and item factors; either is None where the model has too few.
+
+    Usual names such as ``rater`` and ``movieId`` are recognised. Otherwise the first factor is the user.
+    """
+    grouped = sorted((factor for factor in spec.random if not factor.spread), key=lambda f: len(f.keys))
+    return pick_roles([factor.name for factor in grouped])
+
+
+def main_factors(spec: Spec) -> list[int]:
+    """Return the positions of the user and item factors that exist, in that order."""
+    names = [factor.name for factor in spec.random]
+    return [names.index(name) for name in user_and_item(spec) if name is not None]
+
+
+def is_intercept(factor: RandomSpec) -> bool:
+    return factor.names == ("Intercept",) and not factor.spread
+
+
+def codes_of(rows: Rows, factor: int) -> Codes:
+    return entries(rows.z[factor])[1]
+
+
+def record_of(fit: Any, what: str) -> Record:
+    """Return the estimates of a fit that has random effects."""
+    record = getattr(fit, "record", None)
+    if not isinstance(record, Record) or not record.spec.random:
+        raise MixedrecError(f"{what} needs a fit with random effects, such as mr.mixedlm(...).fit().")
+    return record
+
+
+def value_per_level(codes: Codes, n_levels: int, values: np.ndarray) -> np.ndarray | None:
+    """Return each level's value if all its rows share one, and otherwise None."""
+    own = np.zeros(n_levels, dtype=values.dtype)
+    for stop in (_FIRST_LOOK, None)[len(codes) <= _FIRST_LOOK :]:
+        own[codes[:stop]] = values[:stop]
+        if not np.array_equal(own[codes[:stop]], values[:stop]):
+            return None
+    return own
+
+
+def level_means(codes: Codes, n_levels: int, values: Array, weights: Array | None = None) -> Array:
+    """Return each level's weighted mean; NaN for a level without rows."""
+    sums = np.bincount(codes, values if weights is None else values * weights, n_levels)
+    with np.errstate(invalid="ignore"):
+        return sums / np.bincount(codes, weights, n_levels)
+
+
+def require_count(value: Any, name: str, least: int = 1) -> int:
+    if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < least:
+        raise MixedrecError(f"{name} must be a whole number, at least {least}, not {value!r}.")
+    return int(value)

@@ -1,0 +1,195 @@
+"""Dividing a design into training and test rows."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from mixedrec.data import encode
+from mixedrec.errors import MixedrecError
+from mixedrec.formula import Design
+from mixedrec.formula.table import Table, as_table, is_sequence
+from mixedrec.ratings.factors import codes_of, require_count, user_and_item
+from mixedrec.solver.problem import Problem
+from mixedrec.solver.rows import Codes, Factor, Membership, Rows
+
+_TIME_NAMES = ("timestamp", "time", "date", "datetime")
+
+
+@dataclass(frozen=True, eq=False)
+class Split:
+    """Each row's fold as a position in `labels`; -1 is never tested."""
+
+    folds: Codes
+    labels: pd.Index
+    by: str
+
+    def rows(self, fold: int) -> tuple[np.ndarray, np.ndarray]:
+        train = self.folds < fold if self.by == "time" else self.folds != fold
+        return train.nonzero()[0], (self.folds == fold).nonzero()[0]
+
+
+def make_split(
+    design: Design, data: Any, folds: Any, by: str, time: Any, holdout: float | None, seed: int
+) -> Split:
+    """The arguments are those of `cross_validate`."""
+    if time is not None and by != "time":
+        raise MixedrecError('time= is for by="time". Pass both, or leave it out.')
+    if holdout is not None and (folds is not None or not 0 < holdout < 1):
+        raise MixedrecError("holdout is a share between 0 and 1, such as 0.1, and takes the place of folds.")
+    if is_sequence(folds) or isinstance(folds, str):
+        if by != "random":
+            raise MixedrecError(f"Fold labels already say how to split, so leave out by={by!r}.")
+        codes, labels = encode(_column(design, data, folds, "folds"))
+        if len(labels) < 2:
+            raise MixedrecError("folds needs at least two different labels.")
+        return Split(codes, labels, "labels")
+    count = 1 if holdout is not None else require_count(5 if folds is None else folds, "folds", 2)
+    if by == "time":
+        return Split(_by_time(_times(design, data, time), count, holdout), pd.RangeIndex(count), by)
+    names = [factor.name for factor in design.spec.random]
+    group = dict(zip(("user", "item"), user_and_item(design.spec), strict=True)).get(by)
+    group = by if by in names and by != "random" else group
+    if by != "random" and (group is None or design.spec.random[names.index(group)].spread):
+        raise MixedrecError(f'by must be "random", "time" or a factor of the model {names}, not {by!r}.')
+    units = len(design.rows) if group is None else len(design.spec.random[names.index(group)].levels)
+    rng = np.random.default_rng(seed)
+    if units < max(count, 2):
+        raise MixedrecError(f"Cannot split {units} {'levels' if group else 'rows'} into {count} folds.")
+    if holdout is None:
+        chosen = np.arange(units, dtype=np.int32) % count
+        rng.shuffle(chosen)
+    else:
+        chosen = np.full(units, -1, dtype=np.int8)
+        chosen[rng.choice(units, np.clip(round(holdout * units), 1, units - 1), replace=False)] = 0
+    if group is not None:
+        chosen = chosen[codes_of(design.rows, names.index(group))]
+    return Split(chosen, pd.RangeIndex(count), by)
+
+
+def _column(design: Design, data: Any, given: Any, what: str) -> pd.Series:
+    table = as_table(data)
+    column = table.as_column(given, what) if is_sequence(given) else table[given]
+    column = column if design.kept is None else column.take(design.kept)
+    if column.hasnans:
+        row = design.table.label(int(column.isna().argmax()))
+        raise MixedrecError(f"{what} is missing in {row}. Fill it in, or remove such rows.")
+    return column
+
+
+def _times(design: Design, data: Any, time: Any) -> pd.Series:
+    if time is None:
+        named = [name for name in as_table(data).source if str(name).casefold() in _TIME_NAMES]
+        if len(named) != 1:
+            raise MixedrecError('by="time" needs time=, the column that says when each rating was given.')
+        time = named[0]
+    column = _column(design, data, time, "time")
+    if column.dtype.kind in "iufmM" or getattr(column.dtype, "ordered", False):
+        return column
+    text = column.astype(object)
+    try:
+        if (numbers := pd.to_numeric(text, errors="coerce")).notna().all():
+            return numbers
+        return pd.to_datetime(text, format="ISO8601", utc=True)
+    except (ValueError, TypeError):
+        raise MixedrecError(
+            "time must hold numbers, dates, or text such as 2024-01-31. Convert it with pd.to_datetime."
+        ) from None
+
+
+def _by_time(times: pd.Series, count: int, holdout: float | None) -> Codes:
+    """Cut into blocks of similar size, of which the first only trains. Rows of one time stay together."""
+    codes, distinct = encode(times)
+    if len(distinct) <= count:
+        raise MixedrecError(f"time has {len(distinct)} different values, too few for {count} later folds.")
+    shares = np.arange(1, count + 1) / (count + 1) if holdout is None else np.array([1 - holdout])
+    ends = np.bincount(codes).cumsum().searchsorted(np.round(shares * len(codes)))
+    steps = np.arange(count)
+    ends = np.minimum(np.maximum.accumulate(ends - steps), len(distinct) - 1 - count) + steps
+    return (ends.searchsorted(np.arange(len(distinct))) - 1).astype(np.int32)[codes]
+
+
+class Fold:
+    """Training and test rows. All that is learned comes from the training rows.
+
+    `relearn` builds the design of a table, and is called only where the formula has stateful transforms.
+    """
+
+    def __init__(self, design: Design, rows: tuple[np.ndarray, np.ndarray], relearn: Callable) -> None:
+        self.design, (self.train_at, self.test_at) = design, rows
+        spec, weights = design.spec, design.rows.weights
+        if spec.stateful:
+            parts = [spec.fixed, *(part for factor in spec.random for part in factor.parts)]
+            levels = {n: v.levels for p in parts for n, v in p.variables.items() if v.levels is not None}
+            own = None if weights is None else weights[self.train_at]
+            learned = relearn(self.train_table, weights=own, levels=levels)
+            self.train, test = learned.rows, self._encode_test(learned)
+            self.test = replace(test, weights=None if weights is None else weights[self.test_at])
+        else:
+            self.train, self.test = design.rows[self.train_at], design.rows[self.test_at]
+        self._drop_untrained_levels(learned.spec.factors if spec.stateful else spec.factors)
+        self.known = np.ones(len(self.test), dtype=bool)
+        for z in self.test.z:
+            if isinstance(z, Membership):
+                self.known &= z.codes >= 0
+        self._average_untrained_categories()
+
+    @cached_property
+    def problem(self) -> Problem:
+        return Problem(self.train, self.factors, self.design.spec.response)
+
+    @cached_property
+    def train_table(self) -> Table:
+        return self.design.table.select(list(self.design.table.columns), self.train_at)
+
+    @cached_property
+    def test_table(self) -> Table:
+        return self.design.table.select(list(self.design.table.columns), self.test_at)
+
+    def _encode_test(self, learned: Design) -> Rows:
+        # A spline has no value beyond its training range, so such rows take the nearest end.
+        for expression in learned.spec.expressions:
+            try:
+                if expression.stateful:
+                    expression.evaluate(self.test_table)
+            except MixedrecError:
+                for name in expression.columns:
+                    seen = self.train_table[name]
+                    self.test_table.columns[name] = self.test_table[name].clip(seen.min(), seen.max())
+        return learned.spec.encode(self.test_table, response=True)
+
+    def _drop_untrained_levels(self, factors: tuple[Factor, ...]) -> None:
+        """Renumber the levels that have training rows, and count those rows for each test row."""
+        kept, train, test = list(factors), list(self.train.z), list(self.test.z)
+        self.counts: dict[str, Codes] = {}
+        for index, (factor, old, new) in enumerate(zip(factors, self.train.z, self.test.z, strict=True)):
+            if isinstance(old, Membership) and isinstance(new, Membership):
+                counts = np.bincount(old.codes, minlength=factor.n_levels + 1).astype(np.int32)
+                self.counts[factor.name] = counts[new.codes]
+                if not counts[:-1].all():
+                    renumber = np.where(counts > 0, np.cumsum(counts > 0) - 1, -1).astype(np.int32)
+                    kept[index] = replace(factor, n_levels=int(np.count_nonzero(counts)))
+                    train[index], test[index] = (Membership(renumber[z.codes], z.values) for z in (old, new))
+        self.factors = tuple(kept)
+        self.train, self.test = replace(self.train, z=tuple(train)), replace(self.test, z=tuple(test))
+
+    def _average_untrained_categories(self) -> None:
+        """Give a fixed factor's level that has no training rows the training average of its terms."""
+        fixed = self.design.spec.fixed
+        for name, variable in fixed.variables.items():
+            if variable.levels is None:
+                continue
+            codes = variable.evaluate(self.design.table)
+            unseen = (
+                np.bincount(codes[self.train_at], minlength=len(variable.levels))[codes[self.test_at]] == 0
+            )
+            if unseen.any():
+                self.known &= ~unseen
+                for term in fixed.terms:
+                    if name in term.variables:
+                        self.test.x[unseen, term.columns] = self.train.x[:, term.columns].mean(axis=0)
