@@ -5,7 +5,9 @@ from mixedrec.ratings.comparison import Comparison, compare
 from mixedrec.ratings.description import Description, Diagnostics, describe, diagnose
 from mixedrec.ratings.evaluation import cross_validate
 from mixedrec.ratings.factors import user_and_item
+from mixedrec.ratings.folding import FoldedIn, fold_in
 from mixedrec.ratings.ranking import leaderboard
+from mixedrec.ratings.recommendation import recommend
 from mixedrec.ratings.scores import CrossValidation
 
 __all__ = [
@@ -13,12 +15,15 @@ __all__ = [
     "CrossValidation",
     "Description",
     "Diagnostics",
+    "FoldedIn",
     "Reliability",
     "compare",
     "cross_validate",
     "describe",
     "diagnose",
+    "fold_in",
     "leaderboard",
+    "recommend",
     "reliability",
     "user_and_item",
 ]

@@ -1,0 +1,153 @@
+"""A model's prediction for any pair of a user and an item, with the other columns filled in."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from mixedrec.data import encode, lookup, role_of
+from mixedrec.data.roles import list_names
+from mixedrec.errors import MixedrecError
+from mixedrec.formula import Spec
+from mixedrec.formula.columns import used_columns
+from mixedrec.formula.table import Table
+from mixedrec.ratings.factors import pick_roles, value_per_level
+from mixedrec.solver.rows import Array, Codes
+
+
+@dataclass(frozen=True, eq=False)
+class Side:
+    """The users or the items: their `ids`, each data row's position among them, and their own columns."""
+
+    name: Hashable
+    ids: pd.Index
+    codes: Codes
+    columns: dict[Hashable, pd.Series]
+
+    def claim(self, name: Hashable, column: pd.Series, fallback: Any) -> bool:
+        """Adopt a column if it never varies within an ID. IDs without a value get `fallback`."""
+        values, distinct = encode(column)
+        codes = self.codes
+        if min(values.min(initial=0), codes.min(initial=0)) < 0:
+            present = (values >= 0) & (codes >= 0)
+            codes, values = codes[present], values[present]
+        own = value_per_level(codes, len(self.ids), values + 1)
+        if own is None or len(distinct) < 2:
+            return False
+        self.columns[name] = pd.Series(distinct.insert(0, fallback).take(own))
+        return True
+
+    def classes(self, names: set[Hashable]) -> tuple[Codes, Codes]:
+        """Group the IDs that agree on these columns. Return each ID's class, and one member of each."""
+        keys = [encode(column)[0] for name, column in self.columns.items() if name in names]
+        stacked = np.column_stack([np.zeros(len(self.ids), dtype=np.int32), *keys])
+        _, members, classes = np.unique(stacked, axis=0, return_index=True, return_inverse=True)
+        return classes, members
+
+
+def join_ids(known: pd.Index, others: pd.Index) -> pd.Index:
+    """Return `known`, then those of `others` that it lacks, in one dtype."""
+    fresh = others[lookup(known, others.to_series()) < 0]
+    if not len(fresh):
+        return known
+    codes, levels = encode(pd.Series(known.append(fresh)))
+    return levels.take(pd.unique(codes)).rename(known.name)
+
+
+class Catalogue:
+    """The arguments are those of `recommend`."""
+
+    def __init__(self, fit: Any, table: Table, users: Any, at: Mapping, user: Any, item: Any) -> None:
+        self.fit, self.spec = fit, _spec_of(fit)
+        spec, self.options = self.spec, {"random": True} if self.spec.random else {"unseen": "mean"}
+        used = used_columns(spec.expressions[1:])
+        known = _known_ids(spec)
+        user, item = _roles(list(known), table, user, item)
+        if unknown := [name for name in at if name not in used or name in (user, item)]:
+            raise MixedrecError(f"at= names {list_names(unknown)}, which is not a covariate of the model.")
+        self.users, self.items = _side(user, table, None), _side(item, table, known.get(item))
+        self.wanted = np.arange(len(self.users.ids))
+        if users is not None:
+            codes, asked = encode(pd.Series(users if pd.api.types.is_list_like(users) else [users]))
+            if codes.min(initial=0) < 0:
+                raise MixedrecError("users holds a missing ID. Remove it.")
+            ids = join_ids(self.users.ids, asked)
+            self.users = Side(user, ids, self.users.codes, {user: pd.Series(ids)})
+            self.wanted = lookup(ids, asked.to_series())[pd.unique(codes)]
+        self.context = dict(at)
+        for name in [name for name in used if name not in (user, item, *at)]:
+            if name not in table or table[name].isna().all():
+                raise MixedrecError(
+                    f"The model needs {name!r}. Add it to the data, or pass at={{{name!r}: ...}}."
+                )
+            column = table[name]
+            averaged = column.dtype.kind in "iuf" and name not in _label_columns(spec)
+            typical = column.mean() if averaged else column.value_counts().idxmax()
+            if not (self.items.claim(name, column, typical) or self.users.claim(name, column, typical)):
+                self.context[name] = typical
+
+    def predict(self, users: Codes, items: Codes) -> Array:
+        """Return the prediction for each pair of positions."""
+        columns = dict(self.context)
+        for side, rows in ((self.users, users), (self.items, items)):
+            columns |= {name: column.array.take(rows) for name, column in side.columns.items()}
+        return np.asarray(self.fit.predict(pd.DataFrame(columns, copy=False), **self.options))
+
+    def grid(self, users: Codes, items: Codes) -> Array:
+        """Return the predictions (users, items)."""
+        return self.predict(users.repeat(len(items)), np.tile(items, len(users))).reshape(len(users), -1)
+
+    def interacting(self) -> set[Hashable]:
+        """Return the columns of the terms that involve both users and items."""
+        fixed = self.spec.fixed
+        terms = [[fixed.variables[name].expression for name in term.variables] for term in fixed.terms]
+        terms += [factor.expressions for factor in self.spec.random]
+        columns = (set(used_columns(term)) for term in terms)
+        sides = self.users.columns.keys(), self.items.columns.keys()
+        return set().union(*(own for own in columns if own & sides[0] and own & sides[1]))
+
+
+def _spec_of(fit: Any) -> Spec:
+    for holder in (getattr(fit, "record", None), getattr(fit, "predictor", None)):
+        if isinstance(spec := getattr(holder, "spec", None), Spec):
+            return spec
+    raise MixedrecError("recommend needs a fitted or loaded model, such as mr.mixedlm(...).fit().")
+
+
+def _known_ids(spec: Spec) -> dict[Hashable, pd.Index]:
+    """Return the levels of the plain columns that group the rows, or for least squares that have dummies."""
+    known = {}
+    for factor in sorted(spec.random, key=lambda factor: -len(factor.keys)):
+        for position, key in enumerate(factor.keys):
+            if key.code is None:
+                known[key.columns[0]] = factor.levels.unique(position)
+    for variable in () if spec.random else spec.fixed.variables.values():
+        if variable.levels is not None and variable.expression.code is None:
+            known[variable.expression.columns[0]] = variable.levels
+    return known
+
+
+def _label_columns(spec: Spec) -> list[Hashable]:
+    parts = [spec.fixed, *(part for factor in spec.random for part in factor.parts)]
+    coded = [v.expression for part in parts for v in part.variables.values() if v.levels is not None]
+    return used_columns([*coded, *(key for factor in spec.random for key in factor.keys)])
+
+
+def _roles(grouping: list[Hashable], table: Table, user: Any, item: Any) -> tuple[Any, Any]:
+    named = [name for name in table.source if role_of(name) in ("user", "item") and name not in grouping]
+    user, item = pick_roles(grouping + named if len(grouping) < 2 else grouping, user, item)
+    if user is None or item is None or user == item:
+        raise MixedrecError("Cannot tell which columns hold the users and the items. Pass user= and item=.")
+    return user, item
+
+
+def _side(name: Hashable, table: Table, known: pd.Index | None) -> Side:
+    codes, ids = encode(table[name])
+    if known is not None and not known.equals(ids):
+        ids = join_ids(known, ids)
+        codes = lookup(ids, table[name])
+    return Side(name, ids, codes, {name: pd.Series(ids)})
