@@ -55,6 +55,10 @@ def records(text: str, sep: str, strict: bool = False) -> Iterator[tuple[int, li
         raise BadLine(line, 'a quotation mark (") is not closed. Close it or remove it.') from None
 
 
+class NoRows(MixedrecError):
+    """A table with only a header, which is no fault in one part of a larger table."""
+
+
 class BadLine(MixedrecError):
     """A fault on a line, counted from 0 at the start of the text that was being parsed."""
 
@@ -73,7 +77,7 @@ def find_layout(text: str, sep: str | None, is_known: Callable[[str], bool]) -> 
     header, first = _find_header(rows, is_known)
     sample = rows[first:]
     if not sample:
-        raise MixedrecError(f"there are no rows below the header ({', '.join(rows[-1])[:200]}).")
+        raise NoRows(f"there are no rows below the header ({', '.join(rows[-1])[:200]}).")
     names = _movielens_names(sample) if header is None else _names(rows[header], sample)
     return Layout(sep, names, found[first][0], sample)
 

@@ -16,6 +16,7 @@ import pyarrow as pa
 from mixedrec.data.cells import Notation, infer_kind, to_ids, to_numbers
 from mixedrec.data.delimited import read_delimited
 from mixedrec.data.ids import as_categorical
+from mixedrec.data.layout import NoRows
 from mixedrec.data.source import open_source, workbook_as_csv
 from mixedrec.data.wanted import Selection, Wanted
 from mixedrec.errors import MixedrecError
@@ -96,6 +97,8 @@ def read_ratings(
             if form == "workbook":
                 stream, sep, encoding = workbook_as_csv(stream, sheet, wanted.is_known), ",", "utf_8"
             return read_delimited(stream, wanted, sep, decimal, encoding)
+    except NoRows as error:
+        raise NoRows(f"Cannot read {os.fspath(path)}: {error}") from None
     except MixedrecError as error:
         problem = str(error)
     except UnicodeError:
