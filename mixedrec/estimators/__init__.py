@@ -1,6 +1,8 @@
 """The three estimators, their results, and saved models."""
 
+from mixedrec.estimators.comparison import anova
 from mixedrec.estimators.mixed.model import MixedLM, mixedlm
 from mixedrec.estimators.moments import moments
+from mixedrec.estimators.ols import ols
 
-__all__ = ["MixedLM", "mixedlm", "moments"]
+__all__ = ["MixedLM", "anova", "mixedlm", "moments", "ols"]

@@ -5,9 +5,12 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
+
 from mixedrec.formula import Design
 from mixedrec.solver.curvature import expected_information, variance_covariance
 from mixedrec.solver.estimates import Estimates
+from mixedrec.solver.fit import fit as run_solver
 from mixedrec.solver.posterior import Posterior
 from mixedrec.solver.problem import Problem
 from mixedrec.solver.rows import Array
@@ -32,3 +35,31 @@ class MixedFit:
     def variance_covariance(self) -> Array:
         """The covariance of (theta, residual variance) from the observed Hessian, in the solver's units."""
         return variance_covariance(self.posterior.point, self.expected_information)
+
+    @cached_property
+    def expected_covariance(self) -> Array:
+        """The covariance of (theta, log residual variance) from the expected information."""
+        point = self.posterior.point
+        traces = self.problem.parameters.contract(point.traces)
+        information = np.block([[self.expected_information, traces[:, None]], [traces, point.df]]) / 2
+        units = (abs(information.diagonal()) + 1e-300) ** -0.5
+        scales = np.outer(units, units)
+        return np.linalg.pinv(information * scales, 1e-7, hermitian=True) * scales
+
+    @cached_property
+    def by_ml(self) -> MixedFit:
+        """The same model at its maximum likelihood."""
+        estimates = self.estimates
+        if not estimates.reml:
+            return self
+        solver = "iterative" if estimates.solver == "iterative" else "exact"
+        seed = 0 if estimates.probing is None else estimates.probing.seed
+        refit = run_solver(self.problem, reml=False, solver=solver, start=estimates.relative, seed=seed)
+        return MixedFit(self.design, self.problem, refit)
+
+    def regress(self, columns: Array) -> Array:
+        """Return the least-squares coefficients of (n, c) columns on the fixed columns that were kept."""
+        scaling, rows = self.problem.scaling, self.design.rows
+        weights = scaling.weights(rows)
+        weighted = columns if weights is None else columns * weights[:, None]
+        return scaling.mixing[scaling.kept, :-1] @ (scaling.columns(rows)[:-1] @ weighted)

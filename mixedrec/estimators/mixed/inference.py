@@ -1,5 +1,272 @@
 """The results' methods for tests and intervals. Each delegates to the inference package."""
 
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from mixedrec.data.roles import list_names
+from mixedrec.errors import MixedrecError
+from mixedrec.estimators.mixed import hypotheses
+from mixedrec.estimators.summary import Summary, mixed_summary
+from mixedrec.inference import variances
+from mixedrec.inference.contrasts import METHODS, Tester, normal_tester, tester_for
+from mixedrec.inference.estimable import FixedColumns
+from mixedrec.inference.means import MarginalMeans, marginal_means
+from mixedrec.inference.type3 import type3_table
+from mixedrec.solver.rows import Array
+
+if TYPE_CHECKING:
+    from mixedrec.estimators.fitted import Record
+    from mixedrec.inference.bootstrap import Bootstrap
+    from mixedrec.inference.fit import MixedFit
+
 
 class InferenceMethods:
-    pass
+    """Everywhere, ``ddf`` is "satterthwaite" (the default), "kenward-roger" or "normal".
+
+    After ``fit(use_t=False)``, and for a constrained fit, the default is "normal".
+    """
+
+    if TYPE_CHECKING:
+        record: Record
+        model: Any
+        params: Array
+        constrained: bool
+        use_t: bool
+        k_fe: int
+
+        @property
+        def mixed_fit(self) -> MixedFit: ...
+
+    # What the tests need is kept without the rows, so that it outlives remove_data().
+
+    @cached_property
+    def _testers(self) -> dict[str, Tester]:
+        return {}
+
+    @cached_property
+    def fixed_columns(self) -> FixedColumns:
+        return FixedColumns.of(self.mixed_fit)
+
+    @cached_property
+    def _shares(self) -> Array:
+        return variances.term_shares(self.mixed_fit)
+
+    @cached_property
+    def _variance_errors(self: Any) -> Array:
+        if not self.constrained:
+            return variances.variance_errors(self.mixed_fit)
+        errors = np.full(len(self.params) - self.k_fe + 1, np.nan)
+        errors[self.model.packing.order] = self.scale * self.bse[self.k_fe :]
+        return errors
+
+    def _keep_inference(self: Any) -> None:
+        """Compute all that should work without the rows."""
+        self.tester("normal")
+        self.tester("normal" if self.constrained else "satterthwaite")
+        for name in ("fixed_columns", "_shares", "_variance_errors", "bse"):
+            getattr(self, name)
+
+    def free_fit(self, what: str) -> MixedFit:
+        """Return `mixed_fit`, or refuse ``what`` if the fit is constrained."""
+        if self.constrained:
+            raise MixedrecError(f"{what} does not apply to a fit with free= or a penalty. Fit without them.")
+        return self.mixed_fit
+
+    def ddf_method(self, ddf: str | None = None) -> str:
+        """Return the method that ``ddf`` names, or this fit's default."""
+        if ddf is None:
+            return "satterthwaite" if self.use_t else "normal"
+        if (method := str(ddf).lower().replace("_", "-")) not in METHODS:
+            raise MixedrecError(f"ddf must be one of {list_names(METHODS)}, not {ddf!r}.")
+        return method
+
+    def tester(self, ddf: str | None = None) -> Tester:
+        """Return the object through which every test of the fixed effects goes."""
+        method = self.ddf_method(ddf)
+        if method not in self._testers:
+            self._testers[method] = (
+                normal_tester(self.record.beta, self.record.cov_beta)
+                if self.constrained and method == "normal"
+                else tester_for(self.free_fit(f"ddf={method!r}"), method)
+            )
+        return self._testers[method]
+
+    def coef_table(self, ddf: str | None = None, alpha: float = 0.05) -> pd.DataFrame:
+        """Return each fixed effect's estimate, se, df, t, p, lower and upper."""
+        return self.tester(ddf).table(np.eye(self.k_fe), self.record.fixed_names, alpha)
+
+    def _each_parameter(self: Any, ddf: str | None = None, alpha: float = 0.05) -> dict[str, Array]:
+        size = len(self.params)
+        return hypotheses.parameter_tests(self, np.eye(size), np.zeros(size), ddf, alpha)
+
+    @property
+    def tvalues(self) -> Array:
+        """``params / bse``."""
+        return self._each_parameter()["t"]
+
+    @property
+    def pvalues(self) -> Array:
+        """Two-sided p for ``params``. Those of variances are statsmodels' rough ones: prefer `anova`."""
+        return self._each_parameter()["p"]
+
+    def conf_int(self, alpha: float = 0.05, *, ddf: str | None = None) -> Array:
+        """Return Wald intervals for ``params``. For variances, prefer `profile_ci`."""
+        tests = self._each_parameter(ddf, alpha)
+        return np.column_stack([tests["lower"], tests["upper"]])
+
+    def t_test(self: Any, r_matrix: Any, use_t: bool | None = None, *, ddf: str | None = None) -> Any:
+        """Test each contrast: text such as ``"a = b"``, or rows on ``fe_params`` or on ``params``."""
+        method = hypotheses.choose_ddf(self, ddf, use_t, "use_t")
+        tests = hypotheses.parameter_tests(self, *hypotheses.read_hypothesis(self, r_matrix), method)
+        return hypotheses.contrast_results(tests, method)
+
+    def f_test(self, r_matrix: Any, cov_p: Any = None, invcov: Any = None, *, ddf: str | None = None) -> Any:
+        """Test several contrasts at once, written as for `t_test`."""
+        return self.wald_test(r_matrix, cov_p, invcov, use_f=True, ddf=ddf)
+
+    def wald_test(
+        self: Any,
+        r_matrix: Any,
+        cov_p: Any = None,
+        invcov: Any = None,
+        use_f: bool | None = None,
+        df_constraints: int | None = None,
+        scalar: bool = True,
+        *,
+        ddf: str | None = None,
+    ) -> Any:
+        """As `f_test`, but a normal test is reported as chi-squared. Other arguments are statsmodels'."""
+        own = {"cov_p": cov_p, "invcov": invcov, "df_constraints": df_constraints}
+        return hypotheses.wald_test(self, r_matrix, use_f, ddf, scalar, **own)
+
+    def wald_test_terms(
+        self: Any,
+        skip_single: bool = False,
+        extra_constraints: Any = None,
+        combine_terms: Sequence[str] | None = None,
+        scalar: bool = True,
+        *,
+        ddf: str | None = None,
+    ) -> Any:
+        """Test that each term's coefficients are zero. Unlike `anova`, this depends on the coding."""
+        return hypotheses.wald_test_terms(self, skip_single, extra_constraints, combine_terms, scalar, ddf)
+
+    def t_test_pairwise(
+        self: Any,
+        term_name: str,
+        method: str | list[str] = "hs",
+        alpha: float = 0.05,
+        factor_labels: Sequence[str] | None = None,
+        *,
+        ddf: str | None = None,
+    ) -> Any:
+        """Compare a factor's coefficients in pairs. With interactions, prefer `marginal_means`."""
+        return hypotheses.t_test_pairwise(self, term_name, method, alpha, factor_labels, ddf)
+
+    def anova(self, ddf: str | None = None) -> pd.DataFrame:
+        """Return type III tests by term: F, df_num, df_den and p. The contrast coding does not matter."""
+        return type3_table(self.mixed_fit, self.tester(ddf))
+
+    def marginal_means(
+        self,
+        specs: Any,
+        by: Any = None,
+        at: Mapping[Any, Any] | None = None,
+        ddf: str | None = None,
+        alpha: float = 0.05,
+    ) -> MarginalMeans:
+        """Estimate the mean at each level of a fixed factor, averaging over the other factors.
+
+        Parameters
+        ----------
+        specs, by : str or list of str
+            Columns of the fixed part. ``.pairs()`` compares levels of ``specs`` within those of ``by``.
+        at : dict, optional
+            A value, or several, for a column. Covariates are otherwise held at their means.
+        """
+        design = self.mixed_fit.design
+        return marginal_means(design, self.tester(ddf), self.fixed_columns, specs, by, at, alpha)
+
+    @property
+    def bse_re(self) -> Array:
+        """Standard errors of ``cov_re``'s lower triangle and ``vcomp``, in their units; NaN on a boundary."""
+        return self._variance_errors[self.model.packing.order]
+
+    def variance_table(self) -> pd.DataFrame:
+        """Return every variance, by group and term, with its se, sd, share and correlations.
+
+        The share of a term with correlated effects is on its first row. ``corr NAME`` is the correlation
+        with the effect NAME of the same term.
+        """
+        record = self.record
+        return variances.variance_table(
+            record.spec, record.covariances, record.scale, self._variance_errors, self._shares
+        )
+
+    def icc(self) -> pd.Series:
+        """Return each factor's share of the variance that the fixed effects leave, averaged over rows."""
+        return variances.icc(self.record.spec, self._shares)
+
+    def r2(self) -> pd.Series:
+        """Return the share of variance in the fixed effects (marginal), and in all effects (conditional)."""
+        return variances.r_squared(self.mixed_fit)
+
+    def profile_ci(self, alpha: float = 0.05, which: str | Sequence[str] | None = None) -> pd.DataFrame:
+        """Return ``lower`` and ``upper`` limits from the profile of the ML likelihood, as lme4 does.
+
+        Parameters
+        ----------
+        which : str or list of str, optional
+            Coefficients, ``"sd_Intercept|g"``, ``"cor_x.Intercept|g"`` or ``"sigma"``; or all that are
+            ``"fixed"`` or ``"random"``. The default is everything.
+        """
+        from mixedrec.inference.profile import profile_intervals
+
+        return profile_intervals(self.free_fit("profile_ci"), alpha, which)
+
+    def bootstrap(
+        self,
+        n: int | None = None,
+        seed: Any = None,
+        n_jobs: int | None = None,
+        *,
+        nrep: int | None = None,
+        rng: Any = None,
+    ) -> Bootstrap:
+        """Refit the model to responses simulated from it, with new random effects each time.
+
+        Parameters
+        ----------
+        n, nrep : int
+            The number of draws; 1,000 by default.
+        seed, rng : int or Generator
+            0 by default. The draws do not depend on ``n_jobs``.
+        n_jobs : int, optional
+            Processes to use, or -1 for all cores. By default all are used if the work repays starting them.
+        """
+        from mixedrec.inference.bootstrap import bootstrap
+
+        if (n is not None and nrep is not None) or (seed is not None and rng is not None):
+            raise MixedrecError("nrep is another name for n, and rng for seed. Give one of each pair.")
+        count = next(value for value in (n, nrep, 1000) if value is not None)
+        seed = next(value for value in (seed, rng, 0) if value is not None)
+        return bootstrap(self.free_fit("bootstrap"), count, seed, n_jobs)
+
+    def summary(
+        self: Any,
+        yname: str | None = None,
+        xname_fe: Sequence[str] | None = None,
+        xname_re: Sequence[str] | None = None,
+        title: str | None = None,
+        alpha: float = 0.05,
+        *,
+        ddf: str | None = None,
+    ) -> Summary:
+        """Return printable tables of the fit. The names replace those of the response and of ``params``."""
+        return mixed_summary(self, yname, xname_fe, xname_re, title, alpha, ddf)

@@ -1,0 +1,51 @@
+"""Comparing fitted mixed models."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import pandas as pd
+
+from mixedrec.errors import MixedrecError
+from mixedrec.estimators.mixed.results import MixedLMResults, MixedLMResultsWrapper
+from mixedrec.inference.likelihood_ratio import compare_fits
+
+
+def anova(*fits: Any, refit: bool | None = None) -> pd.DataFrame:
+    """Compare nested mixed models by likelihood-ratio tests.
+
+    Parameters
+    ----------
+    *fits
+        Two or more results of `mixedrec.mixedlm` on the same rows.
+    refit : bool, optional
+        Whether to refit by ML. By default REML fits are refitted only if their fixed parts differ;
+        ``True`` always does, as lme4.
+
+    Returns
+    -------
+    DataFrame
+        A row per model, smallest first: npar, aic, bic, llf, and chisq, df and p against the row above.
+        Where one random effect is added, p allows for the boundary. With the iterative solver there is also
+        ``llf_se``, which p allows for. ``attrs`` holds the ``method`` and ``notes``.
+
+    Examples
+    --------
+    >>> import mixedrec as mr
+    >>> data = mr.simulate()
+    >>> small = mr.mixedlm("rating ~ 1 + (1 | user)", data).fit()
+    >>> large = mr.mixedlm("rating ~ 1 + (1 | user) + (1 | item)", data).fit()
+    >>> mr.anova(small, large)["npar"].tolist()
+    [3, 4]
+    """
+    if len(fits) < 2:
+        raise MixedrecError("mr.anova compares two or more fits. For the terms of one, use fit.anova().")
+    for number, fit in enumerate(fits, 1):
+        if not isinstance(fit, MixedLMResults | MixedLMResultsWrapper):
+            raise MixedrecError(
+                f"Argument {number} is a {type(fit).__name__}. mr.anova needs results of mr.mixedlm(...).fit()."
+            )
+    names = [fit.model.formula for fit in fits]
+    if None in names or len(set(names)) < len(names):
+        names = [f"model {number}" for number in range(1, len(fits) + 1)]
+    return compare_fits([fit.free_fit("mr.anova") for fit in fits], names, refit)

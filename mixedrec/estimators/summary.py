@@ -1,0 +1,194 @@
+"""Printable summaries of fits."""
+
+from __future__ import annotations
+
+import html
+import textwrap
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import zip_longest
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from statsmodels.iolib import summary2
+
+from mixedrec.errors import MixedrecError
+from mixedrec.inference.variances import variance_table
+
+if TYPE_CHECKING:
+    from mixedrec.estimators.fitted import Fitted, Record
+    from mixedrec.estimators.mixed.results import MixedLMResults
+
+_LATEX = str.maketrans(
+    {char: "\\" + char for char in "&%$#_{}"}
+    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
+    | {"|": r"\textbar{}", "<": r"\textless{}", ">": r"\textgreater{}", "[": "{[}", "]": "{]}", "*": "{*}"}
+)
+_NARROWEST = 64
+_TESTS = {"satterthwaite": "Satterthwaite", "kenward-roger": "Kenward-Roger", "normal": "normal"}
+
+
+def escape_latex(text: object) -> str:
+    """Return LaTeX that prints ``text`` as it is."""
+    return str(text).translate(_LATEX)
+
+
+class Summary(summary2.Summary):
+    """statsmodels' summary, whose HTML and LaTeX keep names and notes as plain text."""
+
+    def __repr__(self) -> str:
+        return self.as_text()
+
+    def _cells(self) -> Iterator[tuple[list[list[str]], bool, str]]:
+        """Yield each table's rows, whether the first is a header, and "l" or "r" for each column."""
+        for table, style in zip(self.tables, self.settings, strict=True):
+            rows = [["", *table.columns]] * style["header"]
+            rows += [[name, *row] for name, row in zip(table.index, table.to_numpy(), strict=True)]
+            cells = [list(map(str, row[not style["index"] :])) for row in rows]
+            yield cells, style["header"], "l" * style["index"] + style["align"] * table.shape[1]
+
+    def as_text(self) -> str:
+        blocks = []
+        for rows, _, layout in self._cells():
+            widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+            pads = [f"{'<' if side == 'l' else '>'}{w}" for side, w in zip(layout, widths, strict=True)]
+            blocks.append(["  ".join(map(format, row, pads)).rstrip() for row in rows])
+        width = max(_NARROWEST, *(len(line) for block in blocks for line in block))
+        body = f"\n{'-' * width}\n".join("\n".join(block) for block in blocks)
+        notes = [textwrap.fill(text, width) for text in self.extra_txt]
+        return "\n".join([(self.title or "").center(width).rstrip(), "=" * width, body, "=" * width, *notes])
+
+    def as_html(self) -> str:
+        parts = [f"<p><strong>{html.escape(self.title or '')}</strong></p>"]
+        for table, style in zip(self.tables, self.settings, strict=True):
+            parts.append(table.to_html(index=style["index"], header=style["header"], border=0))
+        return "\n".join(parts + [f"<p>{html.escape(text)}</p>" for text in self.extra_txt])
+
+    def as_latex(self, label: str = "") -> str:
+        lines = [r"\begin{table}", r"\centering", rf"\caption{{{escape_latex(self.title or '')}}}"]
+        lines += [rf"\label{{{label}}}"] * bool(label)
+        for rows, header, layout in self._cells():
+            body = [" & ".join(map(escape_latex, row)) + r" \\" for row in rows]
+            if header:
+                body.insert(1, r"\hline")
+            lines += [rf"\begin{{tabular}}{{{layout}}}", r"\hline", *body, r"\hline", r"\end{tabular}"]
+            lines.append(r"\par\medskip")
+        return "\n".join([*lines, *(escape_latex(text) + r"\par" for text in self.extra_txt), r"\end{table}"])
+
+
+def _number(value: float, error: float = np.nan) -> str:
+    """Show four significant digits, and more where that is too coarse for the standard error."""
+    if not np.isfinite(value):
+        return ""
+    if value == 0:
+        return "0"
+    size = int(np.floor(np.log10(abs(value))))
+    digits = min(max(4, size - int(np.floor(np.log10(error))) + 2), 15) if error > 0 else 4
+    return f"{value:.{max(digits - 1 - size, 0)}f}" if -5 < size < 9 else f"{value:.{digits - 1}e}"
+
+
+def _numbers(values: Iterable[float], errors: Iterable[float] = ()) -> list[str]:
+    return [_number(value, error) for value, error in zip_longest(values, errors, fillvalue=np.nan)]
+
+
+def _styled(values: Iterable[float], style: str) -> list[str]:
+    return [format(value, style) if np.isfinite(value) else "" for value in values]
+
+
+def _renamed(given: Sequence[str] | None, names: list[str], option: str) -> list[str]:
+    if given is not None and len(given) != len(names):
+        raise MixedrecError(f"{option} should be a list of length {len(names)}, not {len(given)}.")
+    return names if given is None else list(given)
+
+
+def _facts(record: Record, response: str | None, extra: dict[str, str]) -> np.ndarray:
+    facts = record.facts
+    left = {"Response": response or record.spec.response, "Rows": f"{record.nobs:,}", "Method": record.method}
+    right = {}
+    if "llf" in facts:
+        error = f" (SE {facts['llf_se']:.2g})" if facts["llf_se"] else ""
+        left |= {"Solver": facts["solver"]}
+        right = {"Log-likelihood": f"{facts['llf']:.3f}{error}"}
+        right |= {"AIC": f"{facts['aic']:.2f}", "BIC": f"{facts['bic']:.2f}"}
+        right |= {"Converged": "Yes" if facts["converged"] else "No"}
+    sides = ([(f"{key}:", value) for key, value in side.items()] for side in (left | extra, right))
+    table = np.array([[*a, *b] for a, b in zip_longest(*sides, fillvalue=("", ""))])
+    return table if right else table[:, :2]
+
+
+def _random_table(record: Record, variances: pd.DataFrame) -> pd.DataFrame:
+    groups, levels = [], []
+    for factor in record.spec.random:
+        blanks = [""] * (len(factor.names) - 1)
+        groups += [factor.name, *blanks]
+        levels += [f"{len(factor.levels):,}", *blanks]
+    columns = {
+        "Levels": [*levels, ""],
+        "Effect": list(variances.index.get_level_values("term")),
+        "Variance": _numbers(variances["variance"]),
+        "Untruncated": _numbers(record.facts.get("raw_variances", ())),
+        "Std.Err.": _numbers(variances["se"]),
+        "SD": _numbers(variances["sd"]),
+        "Share": _styled(variances["share"], ".1%"),
+    }
+    columns |= {f"C{name[1:]}": _styled(variances[name], ".3f") for name in variances.columns[4:]}
+    return pd.DataFrame({name: cells for name, cells in columns.items() if any(cells)}, [*groups, "Residual"])
+
+
+def _assemble(
+    fitted: Fitted, title: str, facts: np.ndarray, fixed: pd.DataFrame, variances: pd.DataFrame
+) -> Summary:
+    summary, formula = Summary(), fitted.record.spec.formula
+    summary.add_title(title)
+    summary.add_array(facts, align="l")
+    summary.add_df(fixed)
+    summary.add_df(_random_table(fitted.record, variances))
+    for text in [f"Formula: {formula}"] * (formula is not None) + fitted.notes:
+        summary.add_text(text)
+    return summary
+
+
+def mixed_summary(
+    results: MixedLMResults,
+    yname: str | None,
+    xname_fe: Sequence[str] | None,
+    xname_re: Sequence[str] | None,
+    title: str | None,
+    alpha: float,
+    ddf: str | None,
+) -> Summary:
+    record, method = results.record, results.ddf_method(ddf)
+    tests = results.tester(method).t_tests(np.eye(results.k_fe), alpha=alpha)
+    letter, se = "z" if method == "normal" else "t", tests["se"]
+    columns: dict[str, Any] = {"Coef.": _numbers(tests["estimate"], se), "Std.Err.": _numbers(se)}
+    if method != "normal":
+        columns["df"] = _styled(tests["df"], ".1f")
+    columns[letter] = _styled(tests["t"], ".3f")
+    columns[f"P>|{letter}|"] = ["<0.0001" if p < 1e-4 else _styled([p], ".4f")[0] for p in tests["p"]]
+    columns[f"[{alpha / 2:g}"] = _numbers(tests["lower"], se)
+    columns[f"{1 - alpha / 2:g}]"] = _numbers(tests["upper"], se)
+    names = _renamed(xname_fe, record.fixed_names, "xname_fe")
+    # Scripts written for statsmodels look for the variances in this table.
+    if record.spec.group_name is not None or xname_re is not None:
+        others = _renamed(xname_re, results.model.packing.names, "xname_re")
+        variances = results.scale * results.params[results.k_fe :]
+        cells = {"Coef.": _numbers(variances), "Std.Err.": _numbers(results.bse_re)}
+        columns = {name: own + cells.get(name, [""] * len(others)) for name, own in columns.items()}
+        names = names + others
+    facts = _facts(record, yname, {"Tests": _TESTS[method]})
+    title = "Mixed Linear Model Regression Results" if title is None else title
+    return _assemble(results, title, facts, pd.DataFrame(columns, names), results.variance_table())
+
+
+def plain_summary(fitted: Fitted) -> Summary:
+    """Summarise a fit by moments, or a loaded model, from its estimates alone."""
+    record = fitted.record
+    se = np.sqrt(np.maximum(record.cov_beta.diagonal(), 0))
+    fixed = pd.DataFrame({"Coef.": _numbers(record.beta, se), "Std.Err.": _numbers(se)}, record.fixed_names)
+    variances = variance_table(record.spec, record.covariances, record.scale, None, None)
+    # With slopes or weights, the shares depend on the rows.
+    intercepts = all(factor.names == ("Intercept",) and not factor.spread for factor in record.spec.random)
+    if intercepts and record.spec.weights is None:
+        variances["share"] = variances["variance"] / variances["variance"].sum()
+    title = "Method of Moments" if record.method == "moments" else "Mixed Linear Model Regression"
+    return _assemble(fitted, f"{title} Results", _facts(record, None, {}), fixed, variances)

@@ -1,0 +1,101 @@
+"""Likelihood-ratio tests between nested fits.
+
+A variance cannot be negative, so where the larger model has one more random effect, and d more parameters,
+the statistic is an even mixture of chi-squared on d - 1 and on d degrees of freedom (Stram and Lee 1994).
+Monte Carlo error in the log-likelihoods adds a normal term to that distribution.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from mixedrec.errors import ConvergenceError, MixedrecError
+from mixedrec.inference.fit import MixedFit
+
+_NO_GAIN = 1e-7
+_NOISE_QUANTILES = 2000
+
+
+def compare_fits(fits: Sequence[MixedFit], names: Sequence[str], refit: bool | None) -> pd.DataFrame:
+    """Return a row per fit, smallest first, each tested against the one above."""
+    for fit, name in zip(fits[1:], names[1:], strict=True):
+        _require_same_rows(fits[0], fit, f"{names[0]} and {name}")
+    comparable = all(_same_criterion(fits[0], fit) for fit in fits[1:])
+    if refit is False and not comparable:
+        raise MixedrecError(
+            "REML likelihoods can be compared only with each other, and only for the same fixed part. "
+            "Leave out refit=False."
+        )
+    if refit or not comparable:
+        fits = [fit.by_ml for fit in fits]
+    order = sorted(range(len(fits)), key=lambda i: _n_parameters(fits[i]))
+    rows, notes, above = [], [], None
+    for fit, name in ((fits[i], names[i]) for i in order):
+        if not fit.estimates.converged:
+            raise ConvergenceError(f"The fit of {name} did not converge, so its likelihood is no maximum.")
+        npar, llf = _n_parameters(fit), fit.estimates.llf
+        row = {"npar": npar, "aic": 2 * (npar - llf), "bic": np.log(fit.problem.n_rows) * npar - 2 * llf}
+        row |= {"llf": llf, "chisq": np.nan, "df": np.nan, "p": np.nan, "llf_se": fit.estimates.llf_se}
+        if above is not None:
+            gain, df = 2 * (llf - above.estimates.llf), npar - _n_parameters(above)
+            error = 2 * float(np.hypot(above.estimates.llf_se, fit.estimates.llf_se))
+            added = fit.problem.parameters.width - above.problem.parameters.width
+            if df and gain > -4 * error - 1e-3 and _fixed_within(above, fit):
+                row |= {"chisq": max(gain, 0), "df": df, "p": _tail(gain, df, added == 1, error)}
+                notes += [f"p for {name} allows for a variance on the boundary."] * (added == 1)
+            else:
+                notes.append(f"{name} does not extend the model above it, so only AIC and BIC apply.")
+        rows.append(row)
+        above = fit
+    table = pd.DataFrame(rows, index=pd.Index([names[i] for i in order], name="model"))
+    table.attrs = {"method": "REML" if fits[0].estimates.reml else "ML", "notes": notes}
+    return table if table["llf_se"].any() else table.drop(columns="llf_se")
+
+
+def _n_parameters(fit: MixedFit) -> int:
+    return fit.problem.n_fixed + fit.problem.parameters.size + 1
+
+
+def _tail(gain: float, df: int, boundary: bool, error: float) -> float:
+    values = np.array([gain])
+    if error:
+        values = gain + error * special.ndtri((np.arange(_NOISE_QUANTILES) + 0.5) / _NOISE_QUANTILES)
+    tails = [
+        np.where(values > _NO_GAIN, special.chdtrc(d, abs(values)) if d else 0, 1)
+        for d in range(df - boundary, df + 1)
+    ]
+    return float(np.mean(tails))
+
+
+def _require_same_rows(first: MixedFit, second: MixedFit, pair: str) -> None:
+    a, b = first.design, second.design
+    advice = "Fit both to the same rows: drop those with a missing value in either model first."
+    if len(a.rows) != len(b.rows):
+        raise MixedrecError(f"{pair} use different rows ({len(a.rows):,} and {len(b.rows):,}). {advice}")
+    if a.kept is not None and b.kept is not None and not a.index.equals(b.index):
+        raise MixedrecError(f"{pair} use different rows. {advice}")
+    if not np.array_equal(a.rows.y, b.rows.y):
+        raise MixedrecError(f"{pair} use different rows, another order or another response. {advice}")
+    left, right = (1.0 if rows.weights is None else rows.weights for rows in (a.rows, b.rows))
+    if np.any(left != right):
+        raise MixedrecError(f"{pair} use different weights. Fit both with the same.")
+
+
+def _same_criterion(first: MixedFit, second: MixedFit) -> bool:
+    """REML's constant depends on the fixed columns' span, and on their volume."""
+    if not (first.estimates.reml and second.estimates.reml):
+        return first.estimates.reml == second.estimates.reml
+    a, b = (np.log(abs(fit.problem.scaling.triangle.diagonal()[:-1])) for fit in (first, second))
+    return len(a) == len(b) and abs(a.sum() - b.sum()) < 1e-7 and _fixed_within(first, second)
+
+
+def _fixed_within(small: MixedFit, large: MixedFit) -> bool:
+    """Whether the larger fit's columns explain all of the smaller's, which are made orthonormal."""
+    inner, outer = (fit.problem.scaling.columns(fit.design.rows)[:-1] for fit in (small, large))
+    weights = large.problem.scaling.weights(large.design.rows)
+    overlap = outer @ (inner if weights is None else inner * weights).T
+    return bool((np.square(overlap).sum(axis=0) > 1 - 1e-6).all())

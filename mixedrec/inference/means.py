@@ -1,0 +1,145 @@
+"""Estimated marginal means and their pairwise differences, as in R's emmeans."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+from statsmodels.stats.multitest import multipletests
+
+from mixedrec.data.roles import list_names
+from mixedrec.errors import MixedrecError
+from mixedrec.formula import Design, reference_grid
+from mixedrec.inference.contrasts import Tester
+from mixedrec.inference.estimable import FixedColumns
+from mixedrec.solver.limits import require_memory
+from mixedrec.solver.rows import Array
+
+_ADJUSTMENTS = ("tukey", "holm", "bonferroni", "none")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class MarginalMeans:
+    """Predictions averaged, with equal weights, over the levels of the other fixed factors.
+
+    Attributes
+    ----------
+    table : DataFrame
+        Indexed by the levels, and then by those of ``by``: estimate, se, df, lower, upper and
+        ``estimable``. A mean that rests on an empty cell is not estimable, and NaN.
+    """
+
+    table: pd.DataFrame
+    _rows: Array
+    _by: list[Hashable]
+    _tester: Tester
+    _columns: FixedColumns
+
+    def pairs(self, adjust: str = "tukey") -> pd.DataFrame:
+        """Compare every two means, within each level of ``by``.
+
+        Parameters
+        ----------
+        adjust : {"tukey", "holm", "bonferroni", "none"}
+            How p allows for the number of estimable comparisons within a level of ``by``.
+
+        Returns
+        -------
+        DataFrame
+            Indexed by contrast, such as ``"a - b"``, and then ``by``: estimate, se, df, t, p, estimable.
+        """
+        if adjust not in _ADJUSTMENTS:
+            raise MixedrecError(f"adjust must be one of {list_names(_ADJUSTMENTS)}, not {adjust!r}.")
+        groups, k, width = self._rows.shape
+        if k < 2:
+            raise MixedrecError("There is only one mean to compare. For a covariate, give values with at=.")
+        require_memory(
+            groups * k * k * (20 * width + 200),
+            f"Comparing all pairs of {k:,} means",
+            "Choose fewer with at=.",
+        )
+        first, second = np.triu_indices(k, 1)
+        rows = self._columns.estimable((self._rows[:, first] - self._rows[:, second]).reshape(-1, width))
+        levels = self.table.index.to_frame(index=False)
+        labels = [
+            " ".join(map(str, row)) for row in levels.drop(columns=self._by)[:k].itertuples(index=False)
+        ]
+        keys = levels[self._by].take(np.repeat(np.arange(groups) * k, len(first)))
+        names = [f"{labels[i]} - {labels[j]}" for i, j in zip(first, second, strict=True)]
+        keys.insert(0, "contrast", names * groups, allow_duplicates=True)
+        tests = self._tester.t_tests(rows)
+        for p, t, df in zip(*(tests[name].reshape(groups, -1) for name in ("p", "t", "df")), strict=True):
+            if adjust != "none" and (known := ~np.isnan(p)).sum() > 1:
+                n_means = len(np.union1d(first[known], second[known]))
+                p[known] = _adjusted(p[known], t[known], df[known], n_means, adjust)
+        table = pd.DataFrame(tests, index=_index(keys)).drop(columns=["lower", "upper"])
+        return table.assign(estimable=table["estimate"].notna())
+
+    def __repr__(self) -> str:
+        return repr(self.table)
+
+    def _repr_html_(self) -> str:
+        return self.table.to_html()
+
+
+def _adjusted(p: Array, t: Array, df: Array, n_means: int, adjust: str) -> Array:
+    if adjust != "tukey":
+        return multipletests(p, method=adjust)[1]
+    # SciPy integrates to an absolute error, so in the far tail Bonferroni's bound is the better answer.
+    adjusted = np.minimum(p * n_means * (n_means - 1) / 2, 1)
+    near = adjusted > 1e-10
+    ranges = stats.studentized_range.sf(np.sqrt(2) * abs(t[near]), n_means, df[near])
+    adjusted[near] = np.clip(ranges, p[near], adjusted[near])
+    return adjusted
+
+
+def _index(keys: pd.DataFrame) -> pd.Index:
+    return pd.MultiIndex.from_frame(keys) if keys.shape[1] > 1 else pd.Index(keys.iloc[:, 0])
+
+
+def marginal_means(
+    design: Design,
+    tester: Tester,
+    columns: FixedColumns,
+    specs: Any,
+    by: Any,
+    at: Mapping[Any, Any] | None,
+    alpha: float,
+) -> MarginalMeans:
+    grid = reference_grid(design, at)
+    names = list(grid.values)
+    compared, by = _columns_named(specs, design, names), _columns_named(by, design, names)
+    chosen = [*compared, *by]
+    if not compared or len(set(chosen)) < len(chosen):
+        raise MixedrecError("Name at least one column for the means, and none twice, counting by=.")
+    sizes = [len(grid.values[name]) for name in names]
+    # The grid's first column varies fastest, so its axes come in reverse.
+    axes = [len(names) - 1 - names.index(name) for name in reversed(chosen)]
+    cube = np.moveaxis(grid.x.reshape(*sizes[::-1], -1), axes, range(len(axes)))
+    rows = cube.mean(axis=tuple(range(len(axes), len(names)))).reshape(-1, grid.x.shape[1])
+    levels = pd.MultiIndex.from_product([grid.values[name] for name in chosen[::-1]], names=chosen[::-1])
+    table = tester.table(columns.estimable(rows), _index(levels.to_frame(index=False)[chosen]), alpha)
+    table = table.drop(columns=["t", "p"]).assign(estimable=table["estimate"].notna())
+    k = int(np.prod([len(grid.values[name]) for name in compared]))
+    return MarginalMeans(table, rows.reshape(-1, k, rows.shape[1]), by, tester, columns)
+
+
+def _columns_named(given: Any, design: Design, known: list[Hashable]) -> list[Hashable]:
+    """Read a column, a variable as the formula spells it, ``"a:b"``, or a list of those."""
+    if given is None:
+        return []
+    if isinstance(given, list | tuple):
+        return [name for part in given for name in _columns_named(part, design, known)]
+    if given in known:
+        return [given]
+    variable = design.spec.fixed.variables.get(given)
+    if variable is not None and set(variable.expression.columns) <= set(known):
+        return list(variable.expression.columns)
+    if len(parts := str(given).replace("*", ":").split(":")) > 1:
+        return _columns_named([part.strip() for part in parts], design, known)
+    has = f"which has {list_names(known)}" if known else "which has no columns"
+    raise MixedrecError(f"{given!r} is not a column of the fixed part, {has}.")
