@@ -213,7 +213,7 @@ class MixedLMResults(InferenceMethods, Fitted, upstream.MixedLMResults):
         """Let go of the rows. The summary, tests of coefficients, `effects` and `predict` keep working."""
         if self._fit is None:
             return
-        self.summary()
+        self._keep_inference()
         for factor in range(len(self.record.effects)):
             self.level_covariances(factor)
         for name in ("fittedvalues", "resid", "_likelihood"):
