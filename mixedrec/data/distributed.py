@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from mixedrec.data.layout import NoRows
 from mixedrec.data.read import read_ratings
 from mixedrec.data.wanted import Selection
 from mixedrec.errors import MixedrecError
@@ -74,16 +75,17 @@ def read_partitioned(
     except ImportError:
         raise MixedrecError(_NEEDS_EXTRA) from None
     parts = [part for path in _files(pattern) for part in _parts(path)]
-    if not parts:
-        raise MixedrecError(f"Cannot read {os.fspath(pattern)}: there are no rows.")
     options = {"sep": sep, "decimal": decimal, "encoding": encoding}
     named = {"ids": ids, "rating": rating, "numeric": numeric, "columns": columns}
     for part in parts:
-        meta, n_rows = delayed(_describe)(part, named | options).compute()
-        if n_rows:
+        if (meta := delayed(_describe)(part, named | options).compute()) is not None:
             break
+    else:
+        raise MixedrecError(f"Cannot read {os.fspath(pattern)}: there are no rows.")
     meta = dd.utils.clear_known_categories(meta)
-    return dd.from_map(_read_part, parts, meta=meta, enforce_metadata=False, like=meta, options=options)
+    numbers = [rating, *([numeric] if isinstance(numeric, str) else numeric or ())]
+    shared = {"like": meta, "numbers": numbers, "options": options}
+    return dd.from_map(_read_part, parts, meta=meta, enforce_metadata=False, **shared)
 
 
 def _files(pattern: str | os.PathLike[str]) -> list[str]:
@@ -113,13 +115,17 @@ def _parts(path: str) -> list[Part]:
     return [(path, range(a, b)) for a, b in pairwise([*starts.tolist(), len(sizes)])]
 
 
-def _describe(part: Part, options: dict[str, Any]) -> tuple[pd.DataFrame, int]:
-    frame = read_ratings(part[0], row_groups=part[1], **options)
-    return frame.iloc[:0].copy(), len(frame)
+def _describe(part: Part, options: dict[str, Any]) -> pd.DataFrame | None:
+    """Return a partition's columns without their rows, or None if it has no rows."""
+    try:
+        frame = read_ratings(part[0], row_groups=part[1], **options)
+    except NoRows:
+        return None
+    return frame.iloc[:0].copy() if len(frame) else None
 
 
 def _read_part(
-    part: Part, like: pd.DataFrame, options: dict[str, Any], columns: list[str] | None = None
+    part: Part, like: pd.DataFrame, numbers: list, options: dict[str, Any], columns: list[str] | None = None
 ) -> pd.DataFrame:
     """Read one partition so that its columns mean what those of `like` do. Dask supplies `columns`."""
     wanted = list(like.columns if columns is None else columns)
@@ -129,11 +135,15 @@ def _read_part(
     def read(ids: list[str], numeric: list[str]) -> pd.DataFrame:
         return read_ratings(part[0], ids, numeric=numeric, columns=names, row_groups=part[1], **options)
 
-    frame = read(ids, [])
+    numeric = [name for name in names if name in numbers]
+    try:
+        frame = read(ids, numeric)
+    except NoRows:
+        return like[wanted]
     # One file can make labels look like numbers, or numbers like labels.
     odd = [name for name in names if _is_number(frame[name]) != _is_number(like[name])]
     if odd := [name for name in odd if frame[name].notna().any()]:
-        numeric = [name for name in odd if _is_number(like[name])]
+        numeric += [name for name in odd if _is_number(like[name])]
         labels = [name for name in odd if name not in numeric]
         frame = read(ids + labels, numeric)
         for name in labels:

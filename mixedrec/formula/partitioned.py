@@ -87,7 +87,8 @@ def build_partitioned(
                 f"it as '0 + C(column)', or as a bar term."
             )
     filled = ClusterShards(client, [f for f, size in zip(source.futures, found.sizes, strict=True) if size])
-    rows = ClusterRows(client, filled.derive(_encode, survey, spec).futures)
+    sizes, n_levels = [size for size in found.sizes if size], sum(f.n_levels for f in spec.factors)
+    rows = ClusterRows(filled.derive(_encode, survey, spec), sizes, n_levels)
     return PartitionedDesign(spec, found.n_dropped), rows
 
 

@@ -136,7 +136,8 @@ def _without_categories(column: pd.Series) -> pd.Series:
 def require_row_by_row(expressions: Sequence[Expression], table: Table) -> None:
     """Refuse an expression, such as ``I(x - x.mean())``, whose value in a row rests on other rows.
 
-    Some rows are evaluated alone, among them one with each kind of missing value that the expression fills.
+    Some rows are evaluated alone, among them those that a clip or a fill would single out: each column's
+    extremes and first missing value.
     """
     for expression in expressions:
         if expression.code is None:
@@ -147,6 +148,8 @@ def require_row_by_row(expressions: Sequence[Expression], table: Table) -> None:
         if not len(own):
             continue
         rows = [*_spread(len(own)), *(gap.argmax() for gap in find_gaps(own, own.columns).values())]
+        numbers = [column for column in own.columns.values() if column.dtype.kind in "iufmM"]
+        rows += [row for c in numbers if c.notna().any() for row in (c.argmin(), c.argmax())]
         together = _values(expression, own)
         try:
             alone = [_values(expression, own.select(own.columns, np.array([row]))) for row in rows]

@@ -9,8 +9,9 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import reduce
-from itertools import cycle
+from itertools import cycle, pairwise
 from operator import getitem
 from typing import Any, NoReturn
 from uuid import uuid4
@@ -27,6 +28,7 @@ from mixedrec.solver.rows import Codes, Membership, Rows, entries
 from mixedrec.solver.shards import Each, add, level_bounds
 
 _MOST_ROWS_PER_SHARD = 16_000_000
+_ROWS_PER_LEVEL = 4
 _FAN_IN = 4
 _FAN_OUT = 32
 # Solver vectors are megabytes long. Dask's advice, to scatter them, would lose them with a worker.
@@ -45,7 +47,7 @@ def _size_of_shard(shard: Shard) -> int:
     return sum(m.data.nbytes + m.indices.nbytes for m in matrices if m is not None)
 
 
-class _Graph:
+class Graph:
     """Tasks that are sent together. Their keys are random, so that no argument is ever hashed."""
 
     def __init__(self, client: Client) -> None:
@@ -55,12 +57,12 @@ class _Graph:
                 "save() on the results before closing it."
             )
         self._client, self._token = client, uuid4().hex
-        self._tasks: dict[Any, Task] = {}
+        self.tasks: dict[Any, Task] = {}
         self._homes: dict[Any, list[str]] = defaultdict(list)
 
     def add(self, name: str, function: Callable[..., Any], *args: Any, home: str | None = None) -> TaskRef:
-        key = (f"mixedrec{name}-{self._token}", len(self._tasks))
-        self._tasks[key] = Task(key, function, *args)
+        key = (f"mixedrec{name}-{self._token}", len(self.tasks))
+        self.tasks[key] = Task(key, function, *args)
         if home is not None:
             self._homes[key] = [home]
         return TaskRef(key)
@@ -69,7 +71,7 @@ class _Graph:
         # A home is only a wish, so that another worker can stand in for a lost one.
         wishes = {"workers": self._homes.__getitem__, "allow_other_workers": True} if self._homes else {}
         with dask.config.set(_NO_SIZE_WARNING), dask.annotate(**wishes):
-            return self._client.get(self._tasks, [ref.key for ref in wanted], sync=False)
+            return self._client.get(self.tasks, [ref.key for ref in wanted], sync=False)
 
     def gather(self, wanted: Sequence[TaskRef]) -> list[Any]:
         return self._client.gather(self.submit(wanted))
@@ -88,8 +90,8 @@ class ClusterShards:
             "remove_data() on the results first."
         )
 
-    def _calls(self, function: Callable[..., Any], shared: tuple, each: Each) -> tuple[_Graph, list[TaskRef]]:
-        graph = _Graph(self.client)
+    def _calls(self, function: Callable[..., Any], shared: tuple, each: Each) -> tuple[Graph, list[TaskRef]]:
+        graph = Graph(self.client)
         common: Any = shared
         if shared and len(self.futures) > _FAN_IN:
             # The scheduler then sends it once, and the workers fetch it from each other.
@@ -127,14 +129,20 @@ class ClusterRows(ClusterShards):
 
     local = False
 
-    def __init__(self, client: Client, futures: Sequence[Future]) -> None:
-        super().__init__(client, futures)
+    def __init__(self, parts: ClusterShards, sizes: Sequence[int], n_levels: int) -> None:
+        """Join neighbouring parts that are small beside the levels: a pass returns all levels for each."""
+        graph, threads = Graph(parts.client), max(sum(parts.client.nthreads().values()), 1)
+        wanted = min(_ROWS_PER_LEVEL * n_levels, _MOST_ROWS_PER_SHARD, sum(sizes) // threads + 1)
+        runs = np.unique((np.cumsum(sizes) - sizes) // wanted, return_index=True)[1]
+        refs = [TaskRef(future.key) for future in parts.futures]
+        joined = [graph.add("_rows", _join_whole, *refs[a:b]) for a, b in pairwise([*runs, len(refs)])]
+        super().__init__(parts.client, parts.futures if len(joined) == len(refs) else graph.submit(joined))
         self._shuffled: dict[int, tuple[ClusterShards, list[int]]] = {}
 
     def by_level(self, factor: int, counts: Codes) -> tuple[ClusterShards, list[int]]:
         """Move Z and the weights, but not y or X, into shards of equal size, as many for each thread."""
         if factor not in self._shuffled:
-            graph = _Graph(self.client)
+            graph = Graph(self.client)
             threads = sorted(
                 (i, worker) for worker, count in self.client.nthreads().items() for i in range(count)
             )
@@ -147,7 +155,7 @@ class ClusterRows(ClusterShards):
         return self._shuffled[factor]
 
 
-def _route(graph: _Graph, parts: list[TaskRef], factor: int, bounds: list[int], homes: list) -> list[TaskRef]:
+def _route(graph: Graph, parts: list[TaskRef], factor: int, bounds: list[int], homes: list) -> list[TaskRef]:
     """Send rows to the shard of their level; in stages, where one task per part and shard is too many."""
     if len(homes) == 1:
         return [graph.add("_shard", _join, *parts, home=homes[0])]
@@ -190,6 +198,14 @@ def _split(rows: Rows, factor: int, cuts: list[int]) -> list[Rows]:
         weights = None if rows.weights is None else rows.weights[chosen]
         pieces.append(_random_rows([z[chosen] for z in rows.z], weights))
     return pieces
+
+
+def _join_whole(*parts: Rows) -> Rows:
+    if len(parts) == 1:
+        return parts[0]
+    y, x = np.concatenate([part.y for part in parts]), np.concatenate([part.x for part in parts])
+    lone_intercept = x.shape[1] == 1 and (x == 1).all()
+    return replace(_join(*parts), y=y, x=np.broadcast_to(1.0, x.shape) if lone_intercept else x)
 
 
 def _join(*parts: Rows) -> Rows:
