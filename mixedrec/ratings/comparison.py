@@ -16,6 +16,7 @@ from mixedrec.estimators.mixed.model import MixedLM
 from mixedrec.estimators.moments import Moments
 from mixedrec.estimators.predictor import Bounds, clip
 from mixedrec.formula import build_design, caller_env
+from mixedrec.formula.table import refuse_partitioned
 from mixedrec.ratings import checks
 from mixedrec.ratings.evaluation import METHODS, evaluate
 from mixedrec.ratings.factors import main_factors, user_and_item
@@ -55,6 +56,7 @@ def compare(
     """
     clip(np.empty(0), bounds)
     options = {"vc_formula": vc_formula, "env": dict(caller_env(eval_env))}
+    refuse_partitioned(data)
     model = MixedLM.from_design(*prepare(formula, data, weights=weights, **options))
     if folds is None and holdout is None:
         holdout, folds = (0.1, None) if model.nobs > _MOST_ROWS_FOR_FOLDS else (None, min(5, model.nobs))
