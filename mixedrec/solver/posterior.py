@@ -109,7 +109,7 @@ class Posterior:
         ``rows.x`` has all the columns that the problem's rows had.
         """
         if not self.problem.rows.local:
-            raise MixedrecError("Prediction intervals need the rows in one process, and cannot run on Dask.")
+            raise MixedrecError("get_prediction needs the rows in one process, and cannot run on Dask.")
         return np.concatenate([np.empty(0), *map(self._prediction_variance, pieces(rows))]) * self._sd**2
 
     def _prediction_variance(self, rows: Rows) -> Array:
