@@ -16,7 +16,15 @@ from mixedrec.formula.columns import Columns, required_columns, used_columns
 from mixedrec.formula.expressions import Expression
 from mixedrec.formula.grouping import Groups
 from mixedrec.formula.random import RandomSpec
-from mixedrec.formula.table import Table, as_numbers, as_table, choose_rows, find_gaps, require_finite
+from mixedrec.formula.table import (
+    Table,
+    as_numbers,
+    as_table,
+    choose_rows,
+    find_gaps,
+    refuse_partitioned,
+    require_finite,
+)
 from mixedrec.solver.rows import Array, Factor, Rows
 
 
@@ -114,6 +122,7 @@ class Spec:
         return y
 
     def _table(self, new: Any) -> Table:
+        refuse_partitioned(new)
         names = self.fixed.names if self.formula is None else None
         if (
             names is None
