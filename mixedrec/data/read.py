@@ -115,7 +115,9 @@ def _listed(names: str | Sequence[str] | None) -> list[str]:
     return [] if names is None else [names] if isinstance(names, str) else list(names)
 
 
-def _read_parquet(stream: IO[bytes], wanted: Wanted, notation: Notation, groups: range | None) -> pd.DataFrame:
+def _read_parquet(
+    stream: IO[bytes], wanted: Wanted, notation: Notation, groups: range | None
+) -> pd.DataFrame:
     from pyarrow import parquet
 
     file = parquet.ParquetFile(stream)

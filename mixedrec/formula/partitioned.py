@@ -33,7 +33,7 @@ def _on_the_cluster(design: Design) -> NoReturn:
 class PartitionedDesign(Design):
     """A design that knows its `spec` and `n_dropped`, and refuses whatever has one entry per row."""
 
-    rows = table = kept = groups = property(_on_the_cluster)  # type: ignore[assignment]
+    rows = table = kept = groups = property(_on_the_cluster)
 
     def __init__(self, spec: Spec, n_dropped: int) -> None:
         vars(self).update(spec=spec, n_dropped=n_dropped)
@@ -79,7 +79,7 @@ def build_partitioned(
         )
 
     random = {"groups": groups, "re_formula": re_formula, "vc_formula": vc_formula}
-    spec = build_design(formula, found.witnesses, weights=weights, missing=missing, env=env, **random).spec  # type: ignore[arg-type]
+    spec = build_design(formula, found.witnesses, weights=weights, missing=missing, env=env, **random).spec
     for factor in spec.random:
         if factor.spread:
             raise MixedrecError(

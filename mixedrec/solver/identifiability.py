@@ -98,5 +98,5 @@ def _sum_codes(rows: Rows, a: int, b: int, n_levels: int) -> Codes:
 
 def _differs(rows: Rows, a: int, b: int, partner: Codes) -> bool:
     (_, first, first_values), (_, second, second_values) = entries(rows.z[a]), entries(rows.z[b])
-    same_values = np.array_equal(*(1.0 if v is None else v for v in (first_values, second_values)))
+    same_values = np.array_equal(first_values, second_values)  # type: ignore[arg-type]  # None equals None
     return not (same_values and np.array_equal(partner[first], second))
