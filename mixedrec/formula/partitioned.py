@@ -25,8 +25,8 @@ def _on_the_cluster(design: Design) -> NoReturn:
     raise MixedrecError(
         "This needs the rows in one process, and they are on a Dask cluster. That rules out resid, "
         "fittedvalues, predict() without data, endog, exog, groups, random_effects, get_prediction, "
-        'bootstrap, diagnostics, free=, penalties and solver="statsmodels". Use effects() and '
-        "predict(data), or fit data.compute() if it fits in memory."
+        "bootstrap, profile_ci, r2, hessv, scores, diagnostics, reliability, mr.anova, free=, penalties and "
+        'solver="statsmodels". Use effects() and predict(data), or fit data.compute() if it fits in memory.'
     )
 
 
