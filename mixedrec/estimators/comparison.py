@@ -43,7 +43,7 @@ def anova(*fits: Any, refit: bool | None = None) -> pd.DataFrame:
     for number, fit in enumerate(fits, 1):
         if not isinstance(fit, MixedLMResults | MixedLMResultsWrapper):
             raise MixedrecError(
-                f"Argument {number} is a {type(fit).__name__}. mr.anova needs results of mr.mixedlm(...).fit()."
+                f"Argument {number} is a {type(fit).__name__}. mr.anova needs fits of mr.mixedlm."
             )
     names = [fit.model.formula for fit in fits]
     if None in names or len(set(names)) < len(names):

@@ -15,6 +15,7 @@ from scipy import special
 
 from mixedrec.errors import ConvergenceError, MixedrecError
 from mixedrec.inference.fit import MixedFit
+from mixedrec.solver.rows import Array, as_matrix
 
 _NO_GAIN = 1e-7
 _NOISE_QUANTILES = 2000
@@ -43,10 +44,10 @@ def compare_fits(fits: Sequence[MixedFit], names: Sequence[str], refit: bool | N
         if above is not None:
             gain, df = 2 * (llf - above.estimates.llf), npar - _n_parameters(above)
             error = 2 * float(np.hypot(above.estimates.llf_se, fit.estimates.llf_se))
-            added = fit.problem.parameters.width - above.problem.parameters.width
-            if df and gain > -4 * error - 1e-3 and _fixed_within(above, fit):
-                row |= {"chisq": max(gain, 0), "df": df, "p": _tail(gain, df, added == 1, error)}
-                notes += [f"p for {name} allows for a variance on the boundary."] * (added == 1)
+            boundary = _adds_one_effect(above, fit)
+            if df and _fixed_within(above, fit) and _random_within(above, fit):
+                row |= {"chisq": max(gain, 0), "df": df, "p": _tail(gain, df, boundary, error)}
+                notes += [f"p for {name} allows for a variance on the boundary."] * boundary
             else:
                 notes.append(f"{name} does not extend the model above it, so only AIC and BIC apply.")
         rows.append(row)
@@ -99,3 +100,25 @@ def _fixed_within(small: MixedFit, large: MixedFit) -> bool:
     weights = large.problem.scaling.weights(large.design.rows)
     overlap = outer @ (inner if weights is None else inner * weights).T
     return bool((np.square(overlap).sum(axis=0) > 1 - 1e-6).all())
+
+
+def _adds_one_effect(small: MixedFit, large: MixedFit) -> bool:
+    a, b = small.problem.parameters, large.problem.parameters
+    return b.width == a.width + 1 and b.size - a.size in [term.stop - term.start for term in b.terms]
+
+
+def _random_within(small: MixedFit, large: MixedFit) -> bool:
+    """Whether the smaller fit's matrices Z E_i Z' are combinations of the larger's, judged on one vector."""
+    probe = np.random.default_rng(0).standard_normal(len(large.design.rows))
+    inner, outer = _covariance_products(small, probe), _covariance_products(large, probe)
+    left = inner - outer @ np.linalg.lstsq(outer, inner)[0]
+    return bool((np.linalg.norm(left, axis=0) <= 1e-6 * np.linalg.norm(inner, axis=0)).all())
+
+
+def _covariance_products(fit: MixedFit, probe: Array) -> Array:
+    problem, products = fit.problem, []
+    for index, (z, factor) in enumerate(zip(fit.design.rows.z, problem.factors, strict=True)):
+        matrix = as_matrix(problem.scaling.whiten(index, z), factor.n_levels)
+        sums = (probe @ matrix).reshape(-1, factor.width)
+        products += [matrix @ (sums @ unit).ravel() for unit in problem.parameters.bases[index]]
+    return np.array(products).T
