@@ -12,12 +12,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import special
+from scipy import sparse, special
 
 from mixedrec.errors import MixedrecError
 from mixedrec.estimators.predictor import Bounds, clip, linear_predictor
 from mixedrec.formula.table import as_numbers, as_table, is_sequence
-from mixedrec.solver.rows import Array, Membership
+from mixedrec.solver.rows import Array, Membership, Rows, as_matrix, entries
 
 
 def normal_quantile(alpha: float) -> float:
@@ -67,17 +67,15 @@ class Prediction:
 def get_prediction(fit: Any, new: Any, weights: Any, bounds: Bounds, random: bool | None) -> Prediction:
     """See `Fitted.get_prediction`."""
     record, design = fit.record, fit.design
-    if record.method == "moments":
-        raise MixedrecError(
-            "Prediction intervals rest on the Gaussian model, which moments do not assume. Fit the same "
-            "formula with mr.mixedlm."
-        )
     clip(np.empty(0), bounds)
     random = record.random_by_default if random is None else random
     rows = design.rows if new is None else record.spec.encode(new, random=random)
     mean = linear_predictor(rows, record.predictor.beta, record.effects if random else ())
     if random:
-        variance, spread = fit.mixed_fit.posterior.prediction_variance(rows), 0.0
+        by_moments, spread = record.method == "moments", 0.0
+        variance = (
+            _moment_variance(fit, rows) if by_moments else fit.mixed_fit.posterior.prediction_variance(rows)
+        )
     else:
         x = rows.x[:, record.kept]
         variance, spread = np.vecdot(x @ record.cov_beta, x), _random_variance(fit, new)
@@ -89,6 +87,40 @@ def get_prediction(fit: Any, new: Any, weights: Any, bounds: Bounds, random: boo
     index = design.index if new is None else new.index if isinstance(new, pd.DataFrame) else None
     variance = np.where(np.isnan(mean), np.nan, np.maximum(variance, 0))
     return Prediction(mean, variance, noise, unseen, index, bounds)
+
+
+def _moment_variance(fit: Any, new: Rows) -> Array:
+    """Return the error variance of predictions by moments, which are linear in the responses.
+
+    With m_f the mean of X over the row's level of f and d = (X'WX)^-1 (x - sum_f m_f), the responses have
+    the coefficients c = W (X d + sum_f 1_f / w_f). The variance is scale c'W^-1 c, plus each factor's
+    variance times |Z'c - z|^2, in which the level's own mean cancels its effect.
+    """
+    record, rows = fit.record, fit.design.rows
+    if len(rows.z) > 2:
+        raise MixedrecError("Moments give intervals for one or two factors. Fit the formula with mr.mixedlm.")
+    basis = fit.model.problem.scaling.mixing[:-1, :-1]
+    x, w = rows.x @ basis, np.ones(len(rows)) if rows.weights is None else rows.weights
+    z = [as_matrix(own, len(counts)) for own, counts in zip(rows.z, record.counts, strict=True)]
+    totals, sums, gram = (
+        [w @ own for own in z],
+        [own.T @ (w[:, None] * x) for own in z],
+        x.T @ (w[:, None] * x),
+    )
+    codes = [entries(own)[1] for own in new.z]
+    shares = [(own >= 0) / total[own] for own, total in zip(codes, totals, strict=True)]
+    means = sum(share[:, None] * b[own] for share, b, own in zip(shares, sums, codes, strict=True))
+    d = (new.x @ basis - means) @ np.linalg.inv(gram)
+    variance = record.scale * (np.vecdot(d @ gram + 2 * means, d) + sum(shares))
+    for b, own, covariance in zip(sums, codes, record.covariances, strict=True):
+        variance += covariance[0, 0] * (np.vecdot(d @ (b.T @ b), d) + (own < 0))
+    if len(z) == 2 and len(new):
+        pairs = sparse.csr_array(z[0].T @ (z[1] * w[:, None]))
+        variance += 2 * record.scale * shares[0] * shares[1] * pairs[codes[0], codes[1]]
+        for f, g, n in ((0, 1, pairs), (1, 0, pairs.T)):
+            spill = shares[f] * n.power(2).sum(axis=1)[codes[f]] + 2 * np.vecdot((n @ sums[g])[codes[f]], d)
+            variance += record.covariances[g][0, 0] * shares[f] * spill
+    return variance
 
 
 def _random_variance(fit: Any, new: Any) -> Any:

@@ -112,8 +112,8 @@ class Catalogue:
 
 
 def _spec_of(fit: Any) -> Spec:
-    for holder in (getattr(fit, "record", None), getattr(fit, "predictor", None)):
-        if isinstance(spec := getattr(holder, "spec", None), Spec):
+    for holder in ("record", "design"):
+        if isinstance(spec := getattr(getattr(fit, holder, None), "spec", None), Spec):
             return spec
     raise MixedrecError("recommend needs a fitted or loaded model, such as mr.mixedlm(...).fit().")
 
@@ -121,7 +121,7 @@ def _spec_of(fit: Any) -> Spec:
 def _known_ids(spec: Spec) -> dict[Hashable, pd.Index]:
     """Return the levels of the plain columns that group the rows, or for least squares that have dummies."""
     known = {}
-    for factor in sorted(spec.random, key=lambda factor: -len(factor.keys)):
+    for factor in sorted(spec.random, key=lambda factor: len(factor.keys)):
         for position, key in enumerate(factor.keys):
             if key.code is None:
                 known[key.columns[0]] = factor.levels.unique(position)

@@ -18,6 +18,7 @@ from mixedrec.estimators.predictor import Bounds, clip
 from mixedrec.formula import build_design, caller_env
 from mixedrec.formula.table import refuse_partitioned
 from mixedrec.ratings import checks
+from mixedrec.ratings.checks import Check
 from mixedrec.ratings.evaluation import METHODS, evaluate
 from mixedrec.ratings.factors import main_factors, user_and_item
 from mixedrec.ratings.scores import CrossValidation
@@ -126,7 +127,7 @@ class Comparison:
     def core(self) -> checks.Core | None:
         """The rows on which statsmodels is run. ``str(core)`` describes them."""
         try:
-            rebuild = partial(build_design, self.formula, **self._options)
+            rebuild = partial(build_design, str(self.formula), **self._options)
             return checks.find_core(self.design, rebuild, self.seed)
         except MixedrecError as error:
             self.skipped["statsmodels"] = str(error)
@@ -135,7 +136,7 @@ class Comparison:
     @cached_property
     def checks(self) -> pd.DataFrame:
         """What must hold on any data: ``difference``, ``tolerance``, ``passed`` and ``kind``."""
-        found = []
+        found: list[Check] = []
         if self.dummies is not None:
             try:
                 found += self.dummies.run(self._moment_means(self.dummies))
@@ -146,7 +147,7 @@ class Comparison:
                 found += checks.likelihood_checks(self.core.model, reml)  # type: ignore[union-attr]
             except np.linalg.LinAlgError as error:
                 self.skipped["statsmodels"] = f"statsmodels could not fit the core: {error}."
-        table = pd.DataFrame(found, columns=checks.Check._fields).set_index("name").rename_axis("check")
+        table = pd.DataFrame(found, columns=Check._fields).set_index("name").rename_axis("check")
         table["passed"] = table.difference <= table.tolerance
         return table[["difference", "tolerance", "passed", "kind"]]
 
@@ -161,7 +162,7 @@ class Comparison:
         large = self.model.nobs > _MOST_ROWS_FOR_FOLDS
         solver = "auto" if self._solver == "statsmodels" else self._solver
         settings: dict[str, Any] = {"bounds": self._bounds, "solver": solver, "seed": self.seed}
-        return evaluate(self.design, self._split, METHODS[: 5 - large], self._options, **settings)
+        return evaluate(self.design, self._split, METHODS[: 5 - large], self._options["env"], **settings)
 
     @property
     def holdout(self) -> pd.DataFrame:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -17,6 +17,7 @@ from mixedrec.formula import Design, build_design, caller_env
 from mixedrec.ratings import methods as each
 from mixedrec.ratings.scores import CrossValidation, HeldOut
 from mixedrec.ratings.splits import Fold, Split, make_split
+from mixedrec.solver.rows import Array
 
 METHODS = ("mean", "moments", "ols", "reml", "ml")
 
@@ -73,10 +74,10 @@ def cross_validate(
         raise MixedrecError(f"methods must be some of {list_names(METHODS)}, not {methods!r}.")
     if solver not in ("auto", "exact", "iterative"):
         raise MixedrecError(f'solver must be "auto", "exact" or "iterative", not {solver!r}.')
-    options = {"vc_formula": vc_formula, "env": caller_env(eval_env)}
-    design = build_design(formula, data, weights=weights, **options)
+    env = caller_env(eval_env)
+    design = build_design(formula, data, weights=weights, vc_formula=vc_formula, env=env)
     split = make_split(design, data, folds, by, time, holdout, seed)
-    result = evaluate(design, split, chosen, options, bounds=bounds, alpha=alpha, solver=solver, seed=seed)
+    result = evaluate(design, split, chosen, env, bounds=bounds, alpha=alpha, solver=solver, seed=seed)
     for method, reason in result.skipped.items() if methods is not None else ():
         warnings.warn(f"{method} is left out. {reason}", MixedrecWarning, stacklevel=2)
     return result
@@ -86,28 +87,28 @@ def evaluate(
     design: Design,
     split: Split,
     methods: Sequence[str],
-    options: Mapping[str, Any],
+    env: Mapping[str, Any],
     *,
     bounds: Bounds = None,
     alpha: float = 0.05,
     solver: str = "auto",
     seed: int = 0,
 ) -> CrossValidation:
-    """Cross-validate a design that `build_design` made with these `options`."""
+    """Cross-validate a design whose formula finds the caller's variables in `env`."""
     quantile = normal_quantile(alpha)
     clip(np.empty(0), bounds)
     skipped = {method: reason for method in methods if (reason := each.why_not(method, design.spec))}
-    relearn = partial(build_design, design.spec.formula, **options)
-    plain = {
+    plain: dict[str, Callable[[Fold], Array]] = {
         "mean": each.predict_mean,
         "moments": each.predict_moments,
-        "ols": partial(each.predict_least_squares, env=options["env"]),
+        "ols": partial(each.predict_least_squares, env=env),
     }
     parts = []
     for index, label in enumerate(split.labels):
-        fold = Fold(design, split.rows(index), relearn)
+        fold = Fold(design, split.rows(index))
         limits = (fold.train.y.min(), fold.train.y.max()) if bounds is None else bounds
-        predicted, intervals = {}, {}
+        predicted: dict[str, Array] = {}
+        intervals: dict[str, Array] = {}
         for method in [method for method in dict.fromkeys(methods) if method not in skipped]:
             try:
                 if method in plain:

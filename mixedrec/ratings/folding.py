@@ -184,7 +184,7 @@ def _propagate(parts: Sequence[tuple[Codes, Array, int]]) -> list[Array]:
     To one level, a row's other effects are noise with the variance that they would have without that row.
     """
     noise = [np.square(values).sum(axis=1) for _, values, _ in parts]
-    covariances = [np.empty(0)] * len(parts)
+    covariances: list[Array] = [np.empty(0)] * len(parts)
     for _ in range(_MESSAGE_ROUNDS):
         for f, (codes, values, size) in enumerate(parts):
             share, k = 1 / (1 + sum(noise[:f]) + sum(noise[f + 1 :])), values.shape[1]

@@ -70,7 +70,8 @@ def recommend(
     wanted, n_items = catalogue.wanted, len(catalogue.items.ids)
     n = min(require_count(n, "n"), n_items)
     require_memory(48 * n * len(wanted), "These lists", "Lower n, or pass users= a part at a time.")
-    places, chosen, scores = np.empty(0, int), np.empty(0, int), np.empty(0)
+    places, chosen = np.empty((2, 0), int)
+    scores: Array = np.empty(0)
     if len(wanted) and n:
         slots = np.full(len(catalogue.users.ids) + 1, -1, dtype=np.int32)
         slots[wanted] = np.arange(len(wanted))

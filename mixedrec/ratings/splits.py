@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -12,7 +11,7 @@ import pandas as pd
 
 from mixedrec.data import encode
 from mixedrec.errors import MixedrecError
-from mixedrec.formula import Design
+from mixedrec.formula import Columns, Design, Spec
 from mixedrec.formula.table import Table, as_table, is_sequence
 from mixedrec.ratings.factors import codes_of, require_count, user_and_item
 from mixedrec.solver.problem import Problem
@@ -114,25 +113,29 @@ def _by_time(times: pd.Series, count: int, holdout: float | None) -> Codes:
     return (ends.searchsorted(np.arange(len(distinct))) - 1).astype(np.int32)[codes]
 
 
+def _unlearned(spec: Spec) -> Spec:
+    """Return the same levels and codings, with transforms that will learn from the next rows they see."""
+
+    def afresh(columns: Columns) -> Columns:
+        variables = {n: replace(v, expression=v.expression.unlearned()) for n, v in columns.variables.items()}
+        blocks = (replace(b, parts=tuple((variables[v.name], c) for v, c in b.parts)) for b in columns.blocks)
+        return replace(columns, variables=variables, blocks=tuple(blocks))
+
+    random = tuple(replace(factor, parts=tuple(map(afresh, factor.parts))) for factor in spec.random)
+    return replace(spec, outcome=spec.outcome.unlearned(), fixed=afresh(spec.fixed), random=random)
+
+
 class Fold:
-    """Training and test rows. All that is learned comes from the training rows.
+    """Training and test rows. Transforms such as ``center`` learn from the training rows alone."""
 
-    `relearn` builds the design of a table, and is called only where the formula has stateful transforms.
-    """
-
-    def __init__(self, design: Design, rows: tuple[np.ndarray, np.ndarray], relearn: Callable) -> None:
+    def __init__(self, design: Design, rows: tuple[np.ndarray, np.ndarray]) -> None:
         self.design, (self.train_at, self.test_at) = design, rows
-        spec, weights = design.spec, design.rows.weights
-        if spec.stateful:
-            parts = [spec.fixed, *(part for factor in spec.random for part in factor.parts)]
-            levels = {n: v.levels for p in parts for n, v in p.variables.items() if v.levels is not None}
-            own = None if weights is None else weights[self.train_at]
-            learned = relearn(self.train_table, weights=own, levels=levels)
-            self.train, test = learned.rows, self._encode_test(learned)
-            self.test = replace(test, weights=None if weights is None else weights[self.test_at])
-        else:
-            self.train, self.test = design.rows[self.train_at], design.rows[self.test_at]
-        self._drop_untrained_levels(learned.spec.factors if spec.stateful else spec.factors)
+        self.train, self.test = design.rows[self.train_at], design.rows[self.test_at]
+        if design.spec.stateful:
+            spec = _unlearned(design.spec)
+            self.train = replace(spec.encode(self.train_table, response=True), weights=self.train.weights)
+            self.test = replace(self._encode_test(spec), weights=self.test.weights)
+        self._drop_untrained_levels(design.spec.factors)
         self.known = np.ones(len(self.test), dtype=bool)
         for z in self.test.z:
             if isinstance(z, Membership):
@@ -151,9 +154,9 @@ class Fold:
     def test_table(self) -> Table:
         return self.design.table.select(list(self.design.table.columns), self.test_at)
 
-    def _encode_test(self, learned: Design) -> Rows:
+    def _encode_test(self, spec: Spec) -> Rows:
         # A spline has no value beyond its training range, so such rows take the nearest end.
-        for expression in learned.spec.expressions:
+        for expression in spec.expressions:
             try:
                 if expression.stateful:
                     expression.evaluate(self.test_table)
@@ -161,7 +164,7 @@ class Fold:
                 for name in expression.columns:
                     seen = self.train_table[name]
                     self.test_table.columns[name] = self.test_table[name].clip(seen.min(), seen.max())
-        return learned.spec.encode(self.test_table, response=True)
+        return spec.encode(self.test_table, response=True)
 
     def _drop_untrained_levels(self, factors: tuple[Factor, ...]) -> None:
         """Renumber the levels that have training rows, and count those rows for each test row."""

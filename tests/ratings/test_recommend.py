@@ -1,0 +1,100 @@
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import mixedrec as mr
+from mixedrec.ratings import folding
+from mixedrec.ratings.recommendation import _common
+
+F = "rating ~ 1 + (1 | user) + (1 | item)"
+
+
+def by_brute_force(fit, data, n, **options):
+    users, items = data[["user", "age"]].drop_duplicates(), data[["item", "year", "genre"]].drop_duplicates()
+    pairs = users.merge(items, how="cross").assign(x=data.x.mean())
+    pairs = pairs.assign(score=fit.predict(pairs, **options)).merge(data[["user", "item"]], how="left_anti")
+    return pairs.sort_values(["user", "score"], ascending=[True, False]).groupby("user").head(n)
+
+
+@pytest.mark.parametrize(
+    ("model", "formula"),
+    [
+        (mr.mixedlm, F),
+        (mr.moments, F),
+        (mr.ols, "rating ~ x + C(user) + C(item)"),
+        (mr.mixedlm, "rating ~ x + year + (x | user) + (1 | item)"),
+        (mr.mixedlm, "rating ~ age * genre + (year | user) + (1 | item)"),
+        (mr.mixedlm, "rating ~ (1 | user:genre) + (1 | user) + (age | item)"),
+    ],
+)
+def test_lists_match_brute_force(data, model, formula, tmp_path):
+    data = data.assign(age=data.user % 7)
+    fit = model(formula, data).fit()
+    expected = by_brute_force(fit, data, 9)
+    fit.save(tmp_path / "model")
+    for own in (fit, mr.load(tmp_path / "model")):
+        found = mr.recommend(own, data, n=9)
+        np.testing.assert_allclose(found[["user", "item", "score"]], expected[["user", "item", "score"]])
+
+
+@settings(derandomize=True, deadline=None, max_examples=40)
+@given(st.integers(0, 999), st.integers(1, 5), st.floats(0, 1))
+def test_common_order(seed, n, density):
+    rng = np.random.default_rng(seed)
+    rated, scores = rng.random((6, 90)) < density**0.2, rng.normal(size=90)
+    for own, found in zip(rated, _common(scores, *rated.nonzero(), 6, n), strict=True):
+        assert list(found[found >= 0]) == [item for item in np.argsort(-scores) if not own[item]][:n]
+
+
+def test_users(data):
+    fit = mr.mixedlm(F, data).fit()
+    found = mr.recommend(fit, data, ["stranger", "3"], 4)
+    assert list(found.item[:4]) == list(fit.effects("item").estimate.nlargest(4).index)
+    assert list(found.item[4:]) == list(mr.recommend(fit, data, 3, 4).item)
+    assert not set(found.item[4:]) & set(data.item[data.user == 3])
+    assert mr.recommend(fit, data, []).empty
+    with pytest.raises(mr.MixedrecError, match="covariate"):
+        mr.recommend(fit, data, at={"x": 1})
+
+
+@pytest.mark.parametrize("dense_limit", [1500, 0])
+def test_fold_in_matches_the_dense_model(data, tmp_path, monkeypatch, dense_limit):
+    monkeypatch.setattr(folding, "_MOST_FOR_DENSE", dense_limit)
+    held = (data.user > 27) | (data.item > 18)
+    fit, new = mr.mixedlm("rating ~ x + (x | user) + (1 | item)", data[~held], weights="w").fit(), data[held]
+    fit.save(tmp_path / "model")
+    folded = mr.fold_in(mr.load(tmp_path / "model"), new)
+    (users, items), values = fit.record.covariances, np.c_[np.ones(len(new)), new.x]
+    user_covs, item_covs = (
+        [*fit.level_covariances(0), *[users] * 3],
+        [*fit.level_covariances(1), *[items] * 2],
+    )
+    prior = pytest.importorskip("scipy.linalg").block_diag(*user_covs, *item_covs)
+    z = np.eye(30)[new.user - 1][:, :, None] * values[:, None]
+    z = np.c_[z.reshape(len(new), -1), np.eye(20)[new.item - 1]]
+    gain = prior @ z.T @ np.linalg.inv(z @ prior @ z.T + np.diag(fit.scale / new.w))
+    mean, se = gain @ (new.rating - fit.predict(new)), np.sqrt(np.diag(prior - gain @ z @ prior))
+    for found, at in (
+        (folded.effects("user", "x")[27:], np.s_[55:60:2]),
+        (folded.effects("item")[18:], np.s_[78:]),
+    ):
+        np.testing.assert_allclose(found.estimate, mean[at], atol=1e-8)
+        np.testing.assert_allclose(found.se, se[at], rtol=1e-8 if dense_limit else 0.03)
+    np.testing.assert_allclose(folded.predict(data[~held]), fit.predict())
+
+
+def test_fold_in_new_kinds_of_id(data, tmp_path):
+    fit = mr.mixedlm("rating ~ (1 | user) + (1 | item) + (1 | user:genre)", data).fit()
+    new = pd.DataFrame({"user": "ann", "item": [1, 4, 2], "genre": list("aab"), "rating": [9, 9, 2]})
+    with pytest.warns(mr.MixedrecWarning, match="2 of the rows"):
+        folded = mr.fold_in(fit, pd.concat([new, data[:2]]))
+    assert list(folded.new_levels["user"]) == ["ann"] and folded.effects("user").n["ann"] == 3
+    assert (folded.predict(new) > fit.predict(new))[:2].all()
+    folded.save(tmp_path / "model")
+    both = pd.concat([new, data], ignore_index=True)
+    np.testing.assert_allclose(mr.load(tmp_path / "model").predict(both), folded.predict(both))
+    np.testing.assert_allclose(folded.predict(data), fit.predict())
+    assert not {1, 2, 4} & set(mr.recommend(folded, both, "ann", 20).item)
+    assert "ann" in mr.leaderboard(folded, "user", None).index
