@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -11,7 +12,7 @@ import pandas as pd
 
 from mixedrec.data import encode, lookup, role_of
 from mixedrec.data.roles import list_names
-from mixedrec.errors import MixedrecError
+from mixedrec.errors import MixedrecError, MixedrecWarning
 from mixedrec.formula import Spec
 from mixedrec.formula.columns import used_columns
 from mixedrec.formula.table import Table
@@ -89,6 +90,23 @@ class Catalogue:
             typical = column.mean() if averaged else column.value_counts().idxmax()
             if not (self.items.claim(name, column, typical) or self.users.claim(name, column, typical)):
                 self.context[name] = typical
+        if len(self.items.columns) > 1:
+            self._drop_undescribed_items()
+
+    def _drop_undescribed_items(self) -> None:
+        """Leave out the model's items that the data lack, since their covariates are unknown."""
+        name, ids, codes, columns = self.items.name, self.items.ids, self.items.codes, self.items.columns
+        present = np.zeros(len(ids) + 1, dtype=bool)
+        present[codes] = True
+        if len(kept := present[:-1].nonzero()[0]) < len(ids):
+            warnings.warn(
+                f"{len(ids) - len(kept):,} of the model's items are left out: the data has no row that gives "
+                f"their {list_names(list(columns)[1:])}. Add rows for them, with the rating left empty.",
+                MixedrecWarning,
+                stacklevel=4,
+            )
+            codes = np.append(present[:-1].cumsum() - 1, -1)[codes]
+            self.items = Side(name, ids[kept], codes, {key: own.take(kept) for key, own in columns.items()})
 
     def predict(self, users: Codes, items: Codes) -> Array:
         """Return the prediction for each pair of positions."""

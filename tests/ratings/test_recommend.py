@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy.linalg import block_diag
 
 import mixedrec as mr
 from mixedrec.ratings import folding
@@ -71,7 +72,7 @@ def test_fold_in_matches_the_dense_model(data, tmp_path, monkeypatch, dense_limi
         [*fit.level_covariances(0), *[users] * 3],
         [*fit.level_covariances(1), *[items] * 2],
     )
-    prior = pytest.importorskip("scipy.linalg").block_diag(*user_covs, *item_covs)
+    prior = block_diag(*user_covs, *item_covs)
     z = np.eye(30)[new.user - 1][:, :, None] * values[:, None]
     z = np.c_[z.reshape(len(new), -1), np.eye(20)[new.item - 1]]
     gain = prior @ z.T @ np.linalg.inv(z @ prior @ z.T + np.diag(fit.scale / new.w))
@@ -98,3 +99,12 @@ def test_fold_in_new_kinds_of_id(data, tmp_path):
     np.testing.assert_allclose(folded.predict(data), fit.predict())
     assert not {1, 2, 4} & set(mr.recommend(folded, both, "ann", 20).item)
     assert "ann" in mr.leaderboard(folded, "user", None).index
+
+
+def test_items_without_their_covariates_are_left_out(data):
+    fit = mr.mixedlm("rating ~ year + (1 | user) + (1 | item)", data).fit()
+    part = data[data.item > 3]
+    with pytest.warns(mr.MixedrecWarning, match="3 of the model's items"):
+        found = mr.recommend(fit, part, n=20)
+    whole = mr.recommend(fit, data, n=20).query("item > 3")
+    np.testing.assert_allclose(found[["user", "item", "score"]], whole[["user", "item", "score"]])
