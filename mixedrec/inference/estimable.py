@@ -6,8 +6,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from mixedrec.formula import Term
 from mixedrec.inference.fit import MixedFit
 from mixedrec.solver.rows import Array, Codes
+
+
+def covariates_of(term: Term) -> frozenset[str]:
+    return frozenset(
+        name for name, factor in zip(term.variables, term.categorical, strict=True) if not factor
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,8 +39,7 @@ class FixedColumns:
         shared: dict[frozenset[str], float] = {frozenset(): 1.0}
         for term in fixed.terms:
             if size := sizes[term.columns].max(initial=0):
-                covariates = (v for v, c in zip(term.variables, term.categorical, strict=True) if not c)
-                units[term.columns] = shared.setdefault(frozenset(covariates), size)
+                units[term.columns] = shared.setdefault(covariates_of(term), size)
         dropped = np.flatnonzero(sizes == 0)
         if not len(dropped):
             return cls(kept, dropped, np.zeros((len(kept), 0)), np.zeros(0), units)

@@ -173,7 +173,7 @@ class Correlation:
 
     def estimate(self, point: Point, covariance: Array) -> tuple[float, float]:
         value, gradient = correlation(self.rows, point.problem.parameters.pack(point.relative))
-        return value, np.sqrt(gradient @ covariance[:-1, :-1] @ gradient)
+        return value, float(np.sqrt(gradient @ covariance[:-1, :-1] @ gradient))
 
     def held(self, point: Point, target: float, rise: float, stiffness: float) -> Held:
         return HeldCorrelation(point, self.rows, target + rise / (2 * stiffness), stiffness)

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import stats
 from statsmodels.stats.multitest import multipletests
 
 from mixedrec.data.roles import list_names
@@ -16,6 +15,7 @@ from mixedrec.errors import MixedrecError
 from mixedrec.formula import Design, reference_grid
 from mixedrec.inference.contrasts import Tester
 from mixedrec.inference.estimable import FixedColumns
+from mixedrec.inference.tukey import tukey_p
 from mixedrec.solver.limits import require_memory
 from mixedrec.solver.rows import Array
 
@@ -89,12 +89,7 @@ class MarginalMeans:
 def _adjusted(p: Array, t: Array, df: Array, n_means: int, adjust: str) -> Array:
     if adjust != "tukey":
         return multipletests(p, method=adjust)[1]
-    # SciPy integrates to an absolute error, so in the far tail Bonferroni's bound is the better answer.
-    adjusted = np.minimum(p * n_means * (n_means - 1) / 2, 1)
-    near = adjusted > 1e-10
-    ranges = stats.studentized_range.sf(np.sqrt(2) * abs(t[near]), n_means, df[near])
-    adjusted[near] = np.clip(ranges, p[near], adjusted[near])
-    return adjusted
+    return np.minimum(tukey_p(t, df, n_means), p * n_means * (n_means - 1) / 2)
 
 
 def _index(keys: pd.DataFrame) -> pd.Index:

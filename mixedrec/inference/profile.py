@@ -7,8 +7,10 @@ Newton's method needs about three fits per limit, each started from the last.
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Sequence
 from functools import cache, partial
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -16,10 +18,10 @@ from scipy import special
 from tqdm import tqdm
 
 from mixedrec.data.roles import list_names
-from mixedrec.errors import ConvergenceError, MixedrecError
+from mixedrec.errors import ConvergenceError, MixedrecError, MixedrecWarning
 from mixedrec.inference.contrasts import require_level
 from mixedrec.inference.fit import MixedFit
-from mixedrec.inference.held import Coefficient, Correlation, Deviation, Held, Quantity
+from mixedrec.inference.held import Coefficient, Correlation, Deviation, Quantity
 from mixedrec.inference.variances import spread_names, undetermined
 from mixedrec.solver.criterion import Point
 from mixedrec.solver.newton import minimise
@@ -31,6 +33,7 @@ _DECREMENT = 1e-5
 _STALLED = 2e-3
 # The penalty's curvature over the profile's: higher lands nearer the target, but takes more steps.
 _STIFFNESS = 8.0
+_MOST_STIFFNESS = 5000.0
 
 
 def profile_intervals(fit: MixedFit, alpha: float, which: str | Sequence[str] | None) -> pd.DataFrame:
@@ -39,8 +42,8 @@ def profile_intervals(fit: MixedFit, alpha: float, which: str | Sequence[str] | 
     parameters, scaling = problem.parameters, problem.scaling
     if fit.estimates.probing is not None and problem.coupling is not None:
         raise MixedrecError(
-            'profile_ci needs exact likelihoods, and this fit used the iterative solver. Fit with solver="exact", '
-            "or use conf_int(), variance_table() or bootstrap()."
+            "profile_ci needs exact likelihoods, and this fit used the iterative solver. Fit with "
+            'solver="exact", or use conf_int(), variance_table() or bootstrap().'
         )
     random = spread_names(spec, parameters)
     names = random + [spec.fixed.names[column] for column in scaling.kept]
@@ -58,7 +61,7 @@ def profile_intervals(fit: MixedFit, alpha: float, which: str | Sequence[str] | 
         search = partial(_interval, fit, names[index], -special.ndtri(alpha / 2))
         if index >= len(random):
             row = scaling.mixing[scaling.kept[index - len(random)]]
-            return np.sort(unit * (search(Coefficient(row[:-1])) - row[-1]))
+            return unit * (search(Coefficient(row[:-1])) - row[-1])[:: 1 if unit > 0 else -1]
         if index < parameters.size and unknown[index]:
             return np.full(2, np.nan)
         if index == parameters.size or parameters.rows[index] == parameters.columns[index]:
@@ -87,83 +90,104 @@ def _chosen(which: str | Sequence[str] | None, names: list[str], n_random: int) 
 
 
 def _interval(fit: MixedFit, name: str, level: float, quantity: Quantity) -> np.ndarray:
-    return np.array([_limit(fit, name, level, quantity, side) for side in (-1, 1)])
+    limits = np.full(2, np.nan)
+    for index, side in enumerate((-1, 1)):
+        try:
+            limits[index] = _Search(fit, quantity, level, side).limit()
+        except (ConvergenceError, np.linalg.LinAlgError) as error:
+            message = f"A limit of {name} is NaN, because {error}. Use bootstrap(), or a simpler model."
+            warnings.warn(message, MixedrecWarning, stacklevel=2)
+    return limits
 
 
-def _limit(fit: MixedFit, name: str, level: float, quantity: Quantity, side: int) -> float:
-    """Search outwards from the estimate. x is the quantity as reported, and psi is x to its ``power``."""
-    point, power = fit.posterior.point, quantity.power
-    lowest, bound = point.deviance, quantity.bounds[side > 0]
-    psi, se = quantity.estimate(point, fit.expected_covariance)
-    start = inside = psi ** (1 / power)
-    if power == 2:
-        at_bound = side < 0 and psi < 1e-10 * se
-        target = np.sqrt(psi + level * se) if side > 0 or at_bound else start / (1 + level * se / (2 * psi))
-    else:
-        se = se if np.isinf(bound) else min(max(se, 0.01), 1)
-        at_bound, target = abs(bound - start) < 1e-9, start + side * level * se
-    if at_bound:
-        return bound
-    outside = None
-    if side * (target - bound) > 0:
-        target = bound
-    # The slope of zeta in psi, outwards.
-    steepness = level / abs(target**power - psi)
-    correction = None
-    for _ in range(_MOST_FITS):
-        hold = partial(
-            quantity.held,
-            target=target**power,
-            rise=2 * side * level * steepness,
-            stiffness=_STIFFNESS * steepness**2,
+class _Knot(NamedTuple):
+    """A point of the profile: the quantity as reported, zeta, and zeta's outward slope in psi."""
+
+    point: Point
+    x: float
+    zeta: float
+    steepness: float
+
+
+class _Search:
+    """The way from the estimate to one limit. psi is x to the quantity's ``power``."""
+
+    def __init__(self, fit: MixedFit, quantity: Quantity, level: float, side: int) -> None:
+        self.optimum, self.quantity, self.level, self.side = fit.posterior.point, quantity, level, side
+        self.power, self.bound = quantity.power, quantity.bounds[side > 0]
+        self.psi, self.se = quantity.estimate(self.optimum, fit.expected_covariance)
+        self.start = self.psi ** (1 / self.power)
+        self._stiffness = _STIFFNESS
+        self._correction: np.ndarray | None = None
+
+    def limit(self) -> float:
+        level, start, power, bounds = self.level, self.start, self.power, self.quantity.bounds
+        if abs(self.bound**power - self.psi) < 1e-9 * (self.se if power == 2 else 1):
+            return self.bound
+        target = self._first_target()
+        steepness = level / abs(target**power - self.psi)
+        inside, outside = _Knot(self.optimum, start, 0.0, steepness), None
+        origin = knot = inside
+        for _ in range(_MOST_FITS):
+            last, knot = knot, self._fit_near(target, steepness, origin.point)
+            # Where the profile is concave, a soft penalty lets the fit slide past its target.
+            if last.zeta and target not in bounds and abs(knot.x - target) > 0.3 * abs(last.x - target):
+                self._stiffness = min(5 * self._stiffness, _MOST_STIFFNESS)
+            gap, slope = level - knot.zeta, knot.steepness * power * knot.x ** (power - 1)
+            step = gap / max(slope, 1e-100)
+            if abs(gap) < _CLOSE_ZETA and abs(step) < 0.01 * abs(knot.x - start):
+                return float(np.clip(knot.x + self.side * step, *bounds))
+            if gap < 0:
+                outside = knot
+            elif self._reaches_bound(knot, slope):
+                return self.bound
+            else:
+                inside = knot
+                # A long step can land on a poorer local optimum, and so only seem to be outside.
+                if outside and self.side * (outside.x - knot.x) < 0.02 * min(step, abs(knot.x - start)):
+                    outside = None
+            reach = max(3 * abs(knot.x - start), self.se ** (1 / power))
+            target = float(np.clip(knot.x + self.side * np.clip(step, -reach, reach), *bounds))
+            origin = knot if gap > -0.1 else inside
+            # On a flat stretch, the penalty must stay stiff enough to reach its target.
+            steepness = max(knot.steepness, knot.zeta / (4 * abs(knot.x**power - self.psi) + 1e-100))
+            steepness = steepness if knot.zeta > 0.01 else level / (abs(target**power - self.psi) + 1e-100)
+            if outside and not 0 < (target - inside.x) / (outside.x - inside.x) < 1:
+                target, origin = (inside.x + outside.x) / 2, inside
+                chord = (outside.zeta - inside.zeta) / abs(outside.x**power - inside.x**power)
+                steepness = max(chord, inside.steepness)
+        raise ConvergenceError("the search along its profile did not end")
+
+    def _first_target(self) -> float:
+        reach = self.level * self.se
+        if self.power == 2:
+            return np.sqrt(self.psi + reach) if self.side > 0 else self.start / (1 + reach / (2 * self.psi))
+        if np.isfinite(self.bound):
+            reach = min(max(reach, 1e-6), 0.5, abs(self.bound - self.start))
+        return self.start + self.side * reach
+
+    def _reaches_bound(self, knot: _Knot, slope: float) -> bool:
+        left, whole = abs(self.bound - knot.x), abs(self.bound - self.start)
+        return left < 1e-6 * whole or (left < 0.05 * whole and knot.zeta + 3 * slope * left < self.level)
+
+    def _fit_near(self, target: float, steepness: float, origin: Point) -> _Knot:
+        problem, criterion = origin.problem, origin.criterion
+        pull = (target**self.power, 2 * self.side * self.level * steepness, self._stiffness * steepness**2)
+        descent = minimise(
+            lambda relative: self.quantity.held(criterion(relative), *pull),
+            self.quantity.held(origin, *pull),
+            problem.parameters,
+            problem.level_weight,
+            _DECREMENT,
+            correction=self._correction,
         )
-        held, correction = _minimum(point, hold, correction, name)
-        point, x, excess = held.point, held.value ** (1 / power), held.plain - lowest
-        if excess < -0.01:
-            raise ConvergenceError(
-                f"Profiling {name} found a higher likelihood than the fit's, so there is a second peak. Use "
-                "bootstrap(), or a simpler model."
-            )
+        held, self._correction = descent.point, descent.correction
+        if descent.step.decrement > _STALLED:
+            raise ConvergenceError("a fit on its profile did not converge")
+        assert self.optimum.deviance is not None
+        if (excess := held.plain - self.optimum.deviance) < -0.01:
+            raise ConvergenceError("its profile leads to a second, higher peak of the likelihood")
         zeta = np.sqrt(max(excess, 1e-12))
-        rise = max(side * held.rise * power * x ** (power - 1), 1e-300)
-        if zeta > level:
-            outside = x
-        else:
-            inside, left = x, abs(bound - x)
-            near = np.isfinite(bound) and left < 0.05 * abs(bound - start)
-            if near and (excess + 3 * rise * left < level**2 or left < 1e-6 * abs(bound - start)):
-                return bound
-        target = x + side * (level - zeta) * 2 * zeta / rise
-        if abs(zeta - level) < _CLOSE_ZETA and abs(target - x) < 0.01 * abs(x - start):
-            return float(np.clip(target, *quantity.bounds))
-        if outside is not None:
-            if abs(outside - inside) < 1e-5 * abs(outside - start):
-                return (inside + outside) / 2
-            if not min(inside, outside) < target < max(inside, outside):
-                target = (inside + outside) / 2
-        else:
-            reach = max(3 * abs(x - start), se ** (1 / power))
-            target = float(np.clip(np.clip(target, x - reach, x + reach), *quantity.bounds))
-        # On a flat stretch, keep the penalty stiff enough to reach the target.
-        average = zeta / max(abs(held.value - psi), 1e-300)
-        steepness = max(side * held.rise / (2 * zeta), average / 4) if zeta > 0.01 else steepness
-    raise ConvergenceError(
-        f"The profile of {name} did not reach its limit. Use bootstrap(), or a simpler model."
-    )
-
-
-def _minimum(
-    start: Point, hold: partial[Held], correction: np.ndarray | None, name: str
-) -> tuple[Held, np.ndarray]:
-    problem, criterion = start.problem, start.criterion
-    descent = minimise(
-        lambda relative: hold(criterion(relative)),
-        hold(start),
-        problem.parameters,
-        problem.level_weight,
-        _DECREMENT,
-        correction=correction,
-    )
-    if descent.step.decrement > _STALLED:
-        raise ConvergenceError(f"A fit on the profile of {name} did not converge. Use bootstrap().")
-    return descent.point, descent.correction
+        return _Knot(
+            held.point, held.value ** (1 / self.power), zeta, max(self.side * held.rise, 0) / (2 * zeta)
+        )

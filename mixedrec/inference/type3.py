@@ -19,6 +19,7 @@ from mixedrec.formula import Columns, Term
 from mixedrec.formula.columns import Block, Values
 from mixedrec.formula.variables import learn_coding
 from mixedrec.inference.contrasts import FTest, Tester
+from mixedrec.inference.estimable import covariates_of
 from mixedrec.inference.fit import MixedFit
 from mixedrec.solver.rows import Array
 
@@ -37,8 +38,7 @@ def type3_hypotheses(fit: MixedFit) -> dict[str, Array]:
     treatment = fixed.treatment_coded()
     families: dict[frozenset[str], list[Term]] = defaultdict(list)
     for term in treatment.terms:
-        covariates = (v for v, c in zip(term.variables, term.categorical, strict=True) if not c)
-        families[frozenset(covariates)].append(term)
+        families[covariates_of(term)].append(term)
     coefficients: dict[str, Array] = {}
     hypotheses: dict[str, Array] = {}
     for covariates, terms in families.items():
@@ -49,7 +49,7 @@ def type3_hypotheses(fit: MixedFit) -> dict[str, Array]:
     if len(names) == 1 and (count := len(hypotheses[names[0]])) > 1:
         # For a lone term, lmerTest takes the rows from the triangular factor of X'X.
         recoding = np.linalg.pinv(np.concatenate([coefficients[term.name] for term in fixed.terms]))
-        triangle = np.linalg.qr(scaling.triangle[:-1, :-1] @ recoding, mode="r")
+        triangle = np.linalg.qr(scaling.triangle[:-1, :-1] @ recoding).R
         if triangle.shape[0] == triangle.shape[1]:
             rows = triangle[-count:, -count:]
             hypotheses[names[0]] = rows / rows.diagonal()[:, None] @ coefficients[names[0]]

@@ -53,7 +53,7 @@ def test_marginal_means(name, ddf):
         for adjust in ("tukey", "holm"):
             theirs = spec[ddf][adjust]
             if name == "empty_cell" and spec["by"]:
-                # One comparison is left at b = v. It needs no adjustment, yet emmeans rounds its df for Tukey.
+                # The one comparison left at b = v needs no adjustment, yet emmeans rounds its df to 60.
                 theirs = [h if h["b"] == "v" else t for t, h in zip(theirs, spec[ddf]["holm"], strict=True)]
             assert_same_table(means.pairs(adjust), theirs)
 

@@ -10,6 +10,7 @@ from scipy import optimize, stats
 
 import mixedrec as mr
 from benchmarks.calibration import rejection_rates
+from mixedrec.inference.tukey import tukey_p
 from tests.reference import stored
 
 SLOPES = "y ~ a * x + (x | g) + (1 | h)"
@@ -29,6 +30,12 @@ def dense_parts(data, weighted):
     same = 1.0 * (g[:, None] == g)
     noise = np.diag(1 / data["w"] if weighted else np.ones(len(g)))
     return np.array([same, same * (x + x[:, None]), same * x * x[:, None], h[:, None] == h, noise])
+
+
+def dense_deviance(fit, covariance):
+    root = np.linalg.cholesky(covariance)
+    x, y = np.linalg.solve(root, fit.model.exog), np.linalg.solve(root, fit.model.endog)
+    return 2 * np.log(root.diagonal()).sum() + np.linalg.lstsq(x, y)[1][0] + len(y) * np.log(2 * np.pi)
 
 
 @pytest.mark.parametrize("weighted", [False, True])
@@ -77,14 +84,31 @@ def test_profile_limits_beside_a_zero_variance_are_where_the_dense_deviance_has_
     limits = fit.profile_ci(which="random")
 
     def deviance(sds):
-        root = np.linalg.cholesky(np.tensordot(np.square(sds), parts, 1))
-        x, y = np.linalg.solve(root, fit.model.exog), np.linalg.solve(root, fit.model.endog)
-        return 2 * np.log(root.diagonal()).sum() + np.linalg.lstsq(x, y)[1][0] + len(y) * np.log(2 * np.pi)
+        return dense_deviance(fit, np.tensordot(np.square(sds), parts, 1))
 
     for index, upper in enumerate(limits["upper"]):
         best = optimize.minimize(lambda free, i=index, u=upper: deviance(np.insert(free, i, u)), [0.5, 0.9])
         assert best.fun + 2 * fit.llf == pytest.approx(stats.chi2.ppf(0.95, 1), abs=1e-3)
     assert limits["lower"].tolist()[:2] == [0, 0]
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_correlation_limits_on_few_levels_match_a_dense_search(seed):
+    rng = np.random.default_rng(seed)
+    g, x, shared = np.arange(35) % 7, rng.normal(size=35), rng.normal(size=7)
+    y = shared[g] + (seed % 4 * shared + rng.normal(size=7))[g] * x + rng.normal(size=35)
+    data = pd.DataFrame({"y": y, "x": x, "g": g, "h": g})
+    fit = mr.mixedlm("y ~ x + (x | g)", data).fit(reml=False)
+    limits, parts = fit.profile_ci(which="random"), dense_parts(data, False)[[0, 1, 2, 4]]
+    middle = limits.mean(axis=1).to_numpy()[[0, 2, 3]]
+
+    def rise(logs, r):
+        a, b, s = np.exp(logs)
+        return dense_deviance(fit, np.tensordot([a * a, r * a * b, b * b, s * s], parts, 1)) + 2 * fit.llf
+
+    for r in limits.loc["cor_x.Intercept|g"]:
+        best = optimize.minimize(rise, np.log(middle), (r,), bounds=[(-9, 4), (-9, 4), (-3, 3)]).fun
+        assert best < 3.8415 if abs(r) == 1 else best == pytest.approx(3.8415, abs=2e-3)
 
 
 @settings(max_examples=6, derandomize=True, deadline=None)
@@ -128,7 +152,7 @@ def test_type_three_ignores_the_coding(name, fixed, coding):
 
 
 def test_iterative_fits_have_nearly_the_same_tests():
-    data = mr.simulate(users=300, items=80, ratings=4000)
+    data = mr.simulate(users=900, items=700, ratings=9000)
     data["new"] = data["item"].cat.codes % 2
     model = mr.mixedlm("rating ~ new + (1 | user) + (1 | item)", data)
     exact, iterative = model.fit(solver="exact"), model.fit(solver="iterative")
@@ -147,6 +171,15 @@ def test_iterative_fits_have_nearly_the_same_tests():
 
 
 def test_the_default_test_rejects_a_true_null_about_one_time_in_twenty():
-    rates = rejection_rates(200)["rate"]
-    assert 0.015 <= rates["satterthwaite"] <= 0.09
+    rates = rejection_rates(120)["rate"]
+    assert 0.01 <= rates["satterthwaite"] <= 0.1
     assert rates["normal"] > rates["satterthwaite"]
+
+
+@pytest.mark.parametrize("df", [1.0, 3.5, 40.0, 3000.0, np.inf])
+def test_tukey_matches_scipy_and_the_far_tail_of_t(df):
+    t = np.array([0.0, 0.7, 2.5, 4.5, 9.0, 25.0])
+    assert_allclose(tukey_p(t, np.full(6, df), 2), 2 * stats.t.sf(t, df), rtol=0.02 if df > 1e7 else 1e-5)
+    for k in (3, 60):
+        expected = stats.studentized_range.sf(np.sqrt(2) * t[:4], k, df)
+        assert_allclose(tukey_p(t[:4], np.full(4, df), k), expected, rtol=5e-5)

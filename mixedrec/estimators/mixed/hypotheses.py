@@ -146,7 +146,7 @@ def t_test_pairwise(
     }
     coding = fixed.fill(values | {term_name: np.arange(len(levels))}, len(levels))[:, term.columns]
     first, second = np.triu_indices(len(levels), 1)
-    rows = np.zeros((len(first), fixed.width))
+    rows: Array = np.zeros((len(first), fixed.width))
     rows[:, term.columns] = coding[second] - coding[first]
     rows = results.fixed_columns.estimable(rows)
     names = [f"{labels[j]}-{labels[i]}" for i, j in zip(first, second, strict=True)]
