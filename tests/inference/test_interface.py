@@ -97,6 +97,7 @@ def test_constrained_fits_have_statsmodels_tests_only():
     ("call", "message"),
     [
         (lambda fit: fit.t_test(np.eye(3)), "should have 2 columns"),
+        (lambda fit: fit.t_test(np.eye(6)), "should have 2 columns"),
         (lambda fit: fit.t_test("nothing = 0"), "coefficients are"),
         (lambda fit: fit.f_test("Intercept = 0, Intercept = 1"), "contradict"),
         (lambda fit: fit.coef_table("residual"), "ddf must be"),

@@ -21,8 +21,11 @@ if TYPE_CHECKING:
     from mixedrec.estimators.mixed.results import MixedLMResults
 
 
-def read_hypothesis(results: MixedLMResults, given: Any) -> tuple[Array, Array]:
-    """Return rows with a column for each of ``params``, and their values under the hypothesis."""
+def read_hypothesis(results: MixedLMResults, given: Any, variances: bool = True) -> tuple[Array, Array]:
+    """Return rows with a column for each of ``params``, and their values under the hypothesis.
+
+    ``variances`` says whether an array may involve them; in statsmodels' ``t_test`` it may not.
+    """
     names, k = results.model.data.param_names, results.k_fe
     paired = isinstance(given, tuple) and len(given) == 2
     matrix = given[0] if paired else given
@@ -34,6 +37,8 @@ def read_hypothesis(results: MixedLMResults, given: Any) -> tuple[Array, Array]:
         matrix = np.atleast_2d(np.asarray(matrix, dtype=float))
         if matrix.shape[1] not in (k, len(names)):
             raise MixedrecError(f"r_matrix should have {k} columns, not {matrix.shape[1]}.")
+        if not variances and matrix[:, k:].any():
+            raise MixedrecError(f"r_matrix should have {k} columns, or zeros in those of the variances.")
         matrix = np.pad(matrix, ((0, 0), (0, len(names) - matrix.shape[1])))
         if not np.isfinite(matrix).all():
             raise MixedrecError("r_matrix has a missing or infinite entry.")

@@ -121,9 +121,10 @@ class InferenceMethods:
         return np.column_stack([tests["lower"], tests["upper"]])
 
     def t_test(self: Any, r_matrix: Any, use_t: bool | None = None, *, ddf: str | None = None) -> Any:
-        """Test each contrast: text such as ``"a = b"``, or rows on ``fe_params`` or on ``params``."""
+        """Test each contrast: text such as ``"a = b"``, or rows on ``fe_params``, which zeros may pad."""
         method = hypotheses.choose_ddf(self, ddf, use_t, "use_t")
-        tests = hypotheses.parameter_tests(self, *hypotheses.read_hypothesis(self, r_matrix), method)
+        rows, values = hypotheses.read_hypothesis(self, r_matrix, variances=False)
+        tests = hypotheses.parameter_tests(self, rows, values, method)
         return hypotheses.contrast_results(tests, method)
 
     def f_test(self, r_matrix: Any, cov_p: Any = None, invcov: Any = None, *, ddf: str | None = None) -> Any:
