@@ -121,20 +121,24 @@ def test_parquet_is_cut_between_row_groups(client, ratings, tmp_path, monkeypatc
     pd.testing.assert_series_equal(data.x.compute(), ratings.x)
 
 
-def test_results_work_without_gathering(client, ratings, tmp_path):
+def test_results_work_without_gathering(client, ratings):
     data = dd.from_pandas(ratings, npartitions=3)
     found, exact = mr.mixedlm(CROSSED, data).fit(), mr.mixedlm(CROSSED, ratings).fit()
     for group in ("user", "item"):
         pd.testing.assert_frame_equal(found.effects(group), exact.effects(group), rtol=0.03, atol=2e-3)
     pd.testing.assert_frame_equal(found.coef_table(), exact.coef_table(), rtol=0.03, atol=1e-9)
     assert "Intercept" in str(found.summary())
+    found.remove_data()
+    client.close()
+    assert "Intercept" in str(found.summary())
+
+
+def test_a_saved_fit_predicts_alike(client, ratings, tmp_path):
+    found = mr.mixedlm(CROSSED, dd.from_pandas(ratings, npartitions=3)).fit()
     found.save(tmp_path / "model.mixedrec")
     pd.testing.assert_series_equal(
         mr.load(tmp_path / "model.mixedrec").predict(ratings), found.predict(ratings)
     )
-    found.remove_data()
-    client.close()
-    assert "Intercept" in str(found.summary())
 
 
 def test_predictions_are_lazy_and_match(client, ratings):
