@@ -1,3 +1,26 @@
-from mixedrec.plots.basic import curves, dot_chart, likelihood
+"""Figures. Each function takes ``ax=`` and returns the matplotlib figure.
 
-__all__ = ["curves", "dot_chart", "likelihood"]
+Without ``ax`` the figure is unknown to pyplot: a notebook shows it, and ``savefig`` writes it.
+"""
+
+from mixedrec.plots.assumptions import observed_vs_simulated, qq, residuals
+from mixedrec.plots.basic import curves, dot_chart, likelihood
+from mixedrec.plots.levels import counts, effects, leaderboard, shrinkage
+from mixedrec.plots.results import coefficients, error_by_count, holdout, variances
+
+__all__ = [
+    "coefficients",
+    "counts",
+    "curves",
+    "dot_chart",
+    "effects",
+    "error_by_count",
+    "holdout",
+    "leaderboard",
+    "likelihood",
+    "observed_vs_simulated",
+    "qq",
+    "residuals",
+    "shrinkage",
+    "variances",
+]

@@ -37,7 +37,7 @@ def dot_chart(
         style = canvas.style(str(name), position)
         if lower is not None and upper is not None and name in lower:
             ax.hlines(y, lower[name], upper[name], color=style["color"], linewidth=1.4)
-        ax.plot(estimates[name], y, linestyle="none", label=canvas.plain(name, 24), **style)
+        ax.plot(estimates[name], y, linestyle="none", label=canvas.label(name), **style)
     canvas.name_ticks(ax.yaxis, list(estimates.index))
     ax.set_ylim(n - 0.5, -0.5 - (k > 1) * 0.4 * n / (height - 0.86))
     if k > 1:
@@ -59,9 +59,10 @@ def curves(
     named = not pd.api.types.is_numeric_dtype(values.index)
     x = np.arange(len(values)) if named else values.index.to_numpy(float)
     for position, name in enumerate(values):
-        ax.plot(x, values[name], linewidth=1.3, label=canvas.plain(name, 24), **canvas.style(name, position))
+        ax.plot(x, values[name], linewidth=1.3, label=canvas.label(name), **canvas.style(name, position))
     if named:
         canvas.name_ticks(ax.xaxis, list(values.index), 12)
+        ax.tick_params("x", labelsize=6.5 if len(values) > 7 else 8)
     elif counts:
         canvas.count_scale(ax, x.min(), x.max())
     canvas.legend(ax)
@@ -78,7 +79,7 @@ def likelihood(
     ax.plot(values.index, heights, "o", color=canvas.INK, markersize=5 if len(values) < 40 else 2)
     for position, (name, value) in enumerate((marks or {}).items()):
         color, dashes = canvas.style(name, position)["color"], ["--", ":", "-."][position % 3]
-        ax.axvline(value, color=color, linestyle=dashes, linewidth=1.8, label=canvas.plain(name, 24))
+        ax.axvline(value, color=color, linestyle=dashes, linewidth=1.8, label=canvas.label(name))
     ax.xaxis.set_major_locator(ticker.MaxNLocator(7, integer=True, min_n_ticks=1))
     ax.set_ylim(0, 1.08)
     if marks:

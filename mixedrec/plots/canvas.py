@@ -74,6 +74,11 @@ def plain(text: object, most: int) -> str:
     return line if len(line) <= most else line[: most - 1].rstrip() + "…"
 
 
+def label(name: object) -> str:
+    """Return a name for the legend, which would leave out one that starts with an underscore."""
+    return re.sub("^_", " _", plain(name, 24))
+
+
 def style(name: str, position: int) -> dict[str, Any]:
     """Return a series' colour and marker. An estimator has the same ones in every figure."""
     color, marker = _SERIES[_METHODS.get(name.lower(), position) % len(_SERIES)]
@@ -82,6 +87,8 @@ def style(name: str, position: int) -> dict[str, Any]:
 
 def legend(ax: Axes, loc: Any = "best", columns: int = 1) -> None:
     box = ax.legend(fontsize=8, loc=loc, ncols=columns, edgecolor="none", framealpha=0.85, handlelength=1.6)
+    for line in box.get_lines():
+        line.set_linewidth(min(line.get_linewidth(), 6))
     for text in box.get_texts():
         text.update(TEXT)
 

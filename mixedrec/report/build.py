@@ -6,6 +6,7 @@ import os
 from typing import Any
 
 from mixedrec.report.content import Document
+from mixedrec.report.writers import check_path
 
 
 def report(
@@ -21,6 +22,9 @@ def report(
     folds: int | None = None,
     top: int = 10,
     source: str | None = None,
+    user: str | None = None,
+    item: str | None = None,
+    rating: str | None = None,
     eval_env: Any = None,
 ) -> Document:
     """Fit a model every way that applies, cross-check the fits, and write up what they say.
@@ -33,8 +37,8 @@ def report(
     path : str or Path, optional
         Ends in ``.html`` (self-contained), ``.md`` or ``.tex`` (figures go in a folder beside the file).
     title : str, optional
-    labels : str, optional
-        A column that names the items. By default a column called ``title``, if there is one.
+    labels : str or mapping, optional
+        A column that names the items, or a name for each ID. By default any column called ``title``.
     weights, eval_env
         As in `mixedrec.mixedlm`.
     solver : {"auto", "exact", "iterative"}
@@ -46,6 +50,8 @@ def report(
         How many items and raters to list at each end.
     source : str, optional
         A sentence that credits the data.
+    user, item, rating : str, optional
+        In place of a formula: columns whose names are unusual.
 
     Returns
     -------
@@ -58,4 +64,16 @@ def report(
     >>> mr.report(None, mr.simulate()).failed_checks
     []
     """
-    raise NotImplementedError
+    if path is not None:
+        check_path(path)
+    # Deferred, so that importing the package for `table` loads neither matplotlib nor the estimators.
+    from mixedrec.formula import caller_env
+    from mixedrec.report.outline import outline
+    from mixedrec.report.study import Study, choose_formula
+
+    formula = choose_formula(formula, data, user=user, item=item, rating=rating)
+    settings = {"weights": weights, "solver": solver, "folds": folds, "seed": seed}
+    document = outline(Study(formula, data, settings, labels, top, caller_env(eval_env)), title, source)
+    if path is not None:
+        document.write(path)
+    return document

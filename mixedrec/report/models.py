@@ -97,8 +97,8 @@ def _fixed(fit: Any, digits: int, p_values: bool) -> dict[str, str]:
         f"{_decimals(b, digits)} ({_decimals(se, digits)})" for b, se in zip(values, errors, strict=True)
     ]
     if p_values and hasattr(fit, "pvalues"):
-        tests = map(words.p_value, np.asarray(fit.pvalues))
-        cells = [f"{cell}, p {p if '<' in p else '= ' + p}" for cell, p in zip(cells, tests, strict=False)]
+        tests = map(words.p_relation, np.asarray(fit.pvalues))
+        cells = [f"{cell}, p {p}" for cell, p in zip(cells, tests, strict=False)]
     return dict(zip(names, cells, strict=True))
 
 

@@ -47,6 +47,14 @@ def p_value(p: float) -> str:
     return MISSING if math.isnan(p) else "< 0.001" if p < 0.001 else f"{p:.3f}"
 
 
+def p_relation(p: float) -> str:
+    return p_value(p) if p < 0.001 else f"= {p_value(p)}"
+
+
+def capital(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
+
 def ranges(lower: Iterable[str], upper: Iterable[str]) -> list[str]:
     return [MISSING if MISSING in pair else " to ".join(pair) for pair in zip(lower, upper, strict=True)]
 

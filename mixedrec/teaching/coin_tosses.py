@@ -92,16 +92,16 @@ def coin(tosses: Sequence[int] = (7, 10, 9), *, repeats: int = 20_000, seed: int
         "solve. Nothing else about the distribution is used, and the answer need not be a whole number."
     )
     likelihood = (
-        "For a game to last u tosses, the last must be a head, and the other r - 1 heads can fall anywhere "
-        "among the first u - 1. So P(K = u) = C(u - 1, r - 1) / 2^u. Multiply these over the games to get "
+        "For a game to last u tosses, the last must be a head, and the other r-1 heads can fall anywhere "
+        "among the first u-1. So P(K = u) = C(u-1, r-1) / 2^u. Multiply these over the games to get "
         "the chance of your data under each r, and take the r that makes it largest."
     )
     trial = (
         f"One data set cannot say which method is better. So fix r at {peaks[0]}, simulate {repeats:,} data "
         "sets of each size, and estimate r from each. Moments are unbiased in theory, with variance "
-        "r / (2 × games). ML uses more of what is known, but it has to answer in whole numbers, which costs "
-        "accuracy until the games are many enough for it to hit r exactly. Where two values tie, it takes "
-        "the smaller."
+        "r / 2n for n games. ML uses more of what is known, but it has to answer in whole numbers, which "
+        "costs accuracy until the games are many enough for it to hit r exactly. Where two values tie, it "
+        "takes the smaller."
     )
     sections = [
         Section("Match the mean", [Paragraph(game), Paragraph(moments), by_moments]),

@@ -97,7 +97,7 @@ def moments_vs_likelihood(*, repeats: int = 50, seed: int = 0) -> Document:
         "An unbiased method can still miss widely each time. Moments weight every rating alike, so a few "
         "popular items dominate their variances, and they take each item's mean at face value. REML weights "
         "items by what is known of them and shrinks the uncertain ones. The price is time: moments need one "
-        "pass over the ratings, while REML also iterates. At this size, reading the formula is much of both."
+        "pass over the ratings, while REML also iterates."
     )
     bias_blocks: list[Block] = [
         Paragraph(biased),

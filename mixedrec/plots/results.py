@@ -1,0 +1,73 @@
+"""Figures of estimates and of held-out errors."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from mixedrec.errors import MixedrecError
+from mixedrec.plots.basic import curves, dot_chart
+from mixedrec.ratings import CrossValidation
+from mixedrec.ratings.factors import is_intercept, record_of
+from mixedrec.ratings.spread import variance_limits
+
+_NAMES = {"mean": "Mean only", "moments": "Moments", "ols": "Least squares", "ml": "ML", "reml": "REML"}
+_MOST_ROWS = 30
+
+
+def variances(comparison: Any, *, ax: Axes | None = None) -> Figure:
+    """Plot the variances of a `mixedrec.compare` result, or of one fit, of random intercepts.
+
+    ML and REML have approximate 95% intervals.
+    """
+    fits = getattr(comparison, "fits", {"": comparison}).values()
+    parts: dict[str, pd.DataFrame] = {}
+    for fit in fits:
+        record = record_of(fit, "This plot")
+        if not all(map(is_intercept, record.spec.random)):
+            raise MixedrecError("Variances of slopes have other units. See fit.variance_table() for them.")
+        if record.method == "moments":
+            parts["Moments"] = fit.raw_variances.clip(lower=0).to_frame("variance")
+        else:
+            parts[record.method] = variance_limits(fit)
+    estimates, lower, upper = (
+        pd.DataFrame({name: part[column] for name, part in parts.items() if column in part})
+        for column in ("variance", "lower", "upper")
+    )
+    return dot_chart(estimates, lower, upper, title="Where the variance lies", xlabel="Variance", ax=ax)
+
+
+def coefficients(fit: Any, *, ax: Axes | None = None) -> Figure:
+    """Plot the first 30 fixed effects with 95% intervals, without the intercept if it has others."""
+    table = fit.coef_table()
+    table = table.drop("Intercept", errors="ignore").head(_MOST_ROWS) if len(table) > 1 else table
+    frames = (table[column].to_frame("") for column in ("estimate", "lower", "upper"))
+    return dot_chart(*frames, title="Fixed effects", xlabel="Estimate, 95% interval", ax=ax)
+
+
+def holdout(result: Any, *, ax: Axes | None = None) -> Figure:
+    """Plot each method's RMSE above the lowest, from `mixedrec.cross_validate` or `mixedrec.compare`."""
+    summary = _validation(result).summary.sort_values("rmse").rename(index=_NAMES)
+    excess, half = summary["rmse_diff"], 2 * summary["rmse_diff_se"]
+    frames = (values.to_frame("") for values in (excess, excess - half, excess + half))
+    return dot_chart(*frames, title="Held-out error", xlabel="RMSE above the lowest ± 2 SE", ax=ax)
+
+
+def error_by_count(result: Any, group: str, *, ax: Axes | None = None) -> Figure:
+    """Plot held-out RMSE by the training rows of the level of `group`. ML is left out beside REML."""
+    table = _validation(result).by_count(group)
+    table = table.drop(columns=["n", "ml"] if "reml" in table else "n", errors="ignore").rename(
+        columns=_NAMES
+    )
+    labels = {"title": f"Held-out error: {group}", "xlabel": "Training rows of the level", "ylabel": "RMSE"}
+    return curves(table, counts=False, ax=ax, **labels)
+
+
+def _validation(result: Any) -> CrossValidation:
+    found = getattr(result, "cross_validation", result)
+    if not isinstance(found, CrossValidation):
+        raise MixedrecError("This plots the result of mr.cross_validate or mr.compare.")
+    return found

@@ -1,0 +1,88 @@
+"""How uncertain the variances of random intercepts are, and raw effects beside shrunken ones.
+
+For a factor with q levels, the estimate v plus the noise c in a level's mean is close to a scaled chi-square
+on q - 1 degrees of freedom, as it is exactly in a balanced design. Its standard error, (v + c) sqrt(2 / df),
+gives v + c. Two variances are compared by adding the distances to their limits in quadrature.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from mixedrec.errors import MixedrecError
+from mixedrec.estimators.predictor import linear_predictor
+from mixedrec.ratings.factors import codes_of, is_intercept, level_means, record_of
+from mixedrec.solver.moments import fit_moments
+from mixedrec.solver.problem import Problem
+from mixedrec.solver.simulation import simulate_noise
+
+_ROW_DRAWS, _FEWEST_DRAWS, _MOST_DRAWS = 4_000_000, 30, 200
+
+
+def variance_limits(fit: Any) -> pd.DataFrame:
+    """Return each ``variance`` of a mixed fit of intercepts, with approximate 95% ``lower`` and ``upper``."""
+    record, table = fit.record, fit.variance_table().droplevel("term")
+    levels = np.array([len(counts) for counts in record.counts])
+    df = np.maximum(np.append(levels - 1, record.nobs - levels.sum() + len(levels) - len(record.beta)), 1)
+    weights = fit.design.rows.weights
+    noise = record.scale * np.append(levels, 0) / (record.nobs if weights is None else weights.sum())
+    total = (table["se"] * np.sqrt(df / 2)).where(table["se"].notna(), table["variance"] + noise)
+    limits = {
+        name: (table["variance"] + total * (df / special.chdtri(df, p) - 1)).clip(lower=0)
+        for name, p in (("lower", 0.025), ("upper", 0.975))
+    }
+    return table[["variance"]].assign(**limits)
+
+
+def larger_variance(limits: pd.DataFrame, first: str, second: str) -> str | None:
+    """Return the factor whose variance is larger by more than the noise, if either is."""
+    small, large = sorted((limits.loc[first], limits.loc[second]), key=lambda row: row["variance"])
+    margin = np.hypot(large["variance"] - large["lower"], small["upper"] - small["variance"])
+    return str(large.name) if large["lower"] > 0 and large["variance"] - small["variance"] > margin else None
+
+
+def moment_errors(fit: Any, seed: int = 0) -> tuple[np.ndarray, int] | None:
+    """Return the standard errors of moment variances if `fit` is the truth, and the simulations behind them.
+
+    None where the rows are too many to simulate often enough.
+    """
+    record, rows, rng = fit.record, fit.design.rows, np.random.default_rng(seed)
+    draws, factors = min(_ROW_DRAWS // (len(rows) * len(record.beta)), _MOST_DRAWS), record.spec.factors
+    if draws < _FEWEST_DRAWS:
+        return None
+    responses = (simulate_noise(rows, factors, record.covariances, record.scale, rng) for _ in range(draws))
+    found = [fit_moments(Problem(replace(rows, y=y), factors)).raw_variances for y in responses]
+    return np.std(found, axis=0, ddof=1), draws
+
+
+def raw_and_predicted(fit: Any, group: str | None = None, moments: Any = None) -> pd.DataFrame:
+    """Return each level's ``n``, ``raw`` and ``predicted`` effect.
+
+    The raw one is that of the `moments` fit, or without one the level's mean less the fixed part.
+    """
+    record = record_of(fit, "Shrinkage")
+    index = record.factor_index(group)
+    factor = record.spec.random[index]
+    if not is_intercept(factor):
+        raise MixedrecError(f"{factor.name} has a random slope, which no raw mean matches. Plot intercepts.")
+    if moments is None:
+        rows = fit.design.rows
+        residuals = rows.y - linear_predictor(rows, record.predictor.beta, ())
+        raw = level_means(codes_of(rows, index), len(factor.levels), residuals, rows.weights)
+    else:
+        raw = moments.effects(factor.name)["estimate"].reindex(factor.levels).to_numpy()
+    columns = {"n": record.counts[index], "raw": raw, "predicted": record.effects[index][:, 0]}
+    return pd.DataFrame(columns, index=factor.levels)
+
+
+def departures_from_gaussian(shape: pd.Series, n: int) -> np.ndarray:
+    """Return the signs of the skewness and kurtosis of n values: 0 unless sizeable and beyond three SEs."""
+    values = shape[["skewness", "kurtosis"]].to_numpy(float)
+    return np.where(
+        abs(values) > np.maximum([0.3, 0.7], 3 * np.sqrt(np.array([6, 24]) / n)), np.sign(values), 0
+    )

@@ -1,0 +1,141 @@
+"""Variances by each method, and inference on the fixed effects."""
+
+from __future__ import annotations
+
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+from mixedrec import plots
+from mixedrec.ratings import spread
+from mixedrec.report import words
+from mixedrec.report.content import Block, Figure, Panel, Paragraph, Section, Table
+from mixedrec.report.study import Study
+from mixedrec.report.words import count, number, numbers, percent
+
+_MOST_COEFFICIENTS = 60
+
+
+def variances(study: Study) -> Section:
+    comparison, table = study.comparison, study.variances
+    fits = comparison.fits
+    text = (
+        "Maximum likelihood (ML) finds the variances under which the data are most probable, if effects and "
+        "residuals are Gaussian. REML also allows for having estimated the fixed effects, and the rest of "
+        "this report uses it."
+    )
+    caption = "Variances, with standard errors in brackets."
+    groups, terms = (table.index.get_level_values(level) for level in (0, 1))
+    columns = {"Factor": list(groups)} | ({} if study.intercepts else {"Effect": list(terms)})
+    n_text, unit = len(columns), table["variance"].max() / 10 if study.intercepts else None
+    if (moments := fits.get("moments")) is not None:
+        text = f"Moments match sums of squares to their expected values, for any distribution. {text}"
+        errors, draws = spread.moment_errors(study.fit, study.seed) or ([np.nan] * len(table), 0)
+        columns["Moments"] = _with_errors(moments.raw_variances.clip(lower=0), errors, unit)
+        if draws:
+            caption += f" Those of moments come from {draws} data sets simulated from the REML fit."
+        else:
+            caption += " Those of moments need simulation, which is left out on data this large."
+    else:
+        text += f" Moments are left out. {comparison.skipped['moments']}".removesuffix(" Use mr.mixedlm.")
+    for name, each in (("ML", comparison.ml.variance_table()), ("REML", table)):
+        columns[name] = _with_errors(each["variance"], each["se"], unit)
+    if study.intercepts:
+        limits = (numbers(study.limits[end], 3, unit) for end in ("lower", "upper"))
+        columns["95% interval"] = words.ranges(*limits)
+    columns["SD"] = [number(sd) for sd in table["sd"]]
+    columns["Share"] = [percent(share) for share in table["share"]]
+    caption += (
+        " The columns after REML's belong to it." + " The intervals are approximate." * study.intercepts
+    )
+    if study.weighted:
+        caption += " The residual variance is that of a row of weight 1."
+    blocks: list[Block] = [Paragraph(text), Table.of(caption, columns, n_text), *_correlations(table)]
+    notes = dict.fromkeys(note for fit in (study.fit, moments) if fit is not None for note in fit.notes)
+    blocks += [Paragraph(note) for note in notes if "missing values" not in note]
+    if not comparison.ml.converged:
+        blocks.append(Paragraph("Its column is not an optimum.", "The ML fit did not converge.", alert=True))
+    if study.intercepts:
+        panel = Panel("variances", "Variances by each method", partial(plots.variances, comparison))
+        blocks.append(Figure("The variances, with approximate 95% intervals for ML and REML.", [panel]))
+    if study.additive:
+        blocks += _fixed_effects(study)
+    return Section("Variances" + " and fixed effects" * (study.additive and _has_covariates(study)), blocks)
+
+
+def inference(study: Study) -> Section:
+    """What a model with slopes or nesting has in place of the sections on ratings."""
+    r2 = study.fit.r2()
+    text = (
+        f"The fixed effects account for {percent(r2['marginal'])} of the variance (marginal R²), and with "
+        f"the random effects for {percent(r2['conditional'])} (conditional R²). The intraclass correlation is "
+        f"{words.listed(f'{icc:.2f} for {name}' for name, icc in study.fit.icc().items())}."
+    )
+    panels = [
+        Panel(
+            f"effects-{i + 1}-{j + 1}",
+            f"Effects of {factor.name}: {term}",
+            partial(plots.effects, study.fit, factor.name, term if len(factor.names) > 1 else None),
+        )
+        for i, factor in enumerate(study.spec.random[:3])
+        for j, term in enumerate(factor.names[:2])
+    ]
+    figure = Figure("Predicted effects in order, with two conditional SDs either side.", panels)
+    return Section("Inference", [*_fixed_effects(study), Paragraph(text), figure])
+
+
+def _has_covariates(study: Study) -> bool:
+    return not study.spec.fixed.is_intercept
+
+
+def _with_errors(values: pd.Series, errors: object, unit: float | None) -> list[str]:
+    pairs = (numbers(pair, 3, unit) for pair in np.column_stack([values, np.asarray(errors)]))
+    return [value if se == words.MISSING else f"{value} ({se})" for value, se in pairs]
+
+
+def _correlations(table: pd.DataFrame) -> list[Block]:
+    found = table.filter(like="corr ").stack().dropna()
+    rows = [
+        [group, f"{other[5:]} and {term}", f"{value:z.2f}"] for (group, term, other), value in found.items()
+    ]
+    header = ["Factor", "Effects", "Correlation"]
+    return [Table("Correlations between random effects (REML).", header, rows, "llr")] if rows else []
+
+
+def _fixed_effects(study: Study) -> list[Block]:
+    if not study.fit.k_fe:
+        return []
+    whole, others = study.fit.coef_table(), study.comparison.estimates.drop(columns="reml")
+    table = whole.head(_MOST_COEFFICIENTS)
+    methods = [words.method(name) for name in others]
+    values = np.column_stack([others.iloc[: len(table)], table[["estimate", "se", "lower", "upper"]]])
+    cells = np.array([numbers(row, 2, se) for row, se in zip(values, table["se"], strict=True)]).T
+    if not _has_covariates(study):
+        by_others = words.listed(f"{m} {cell[0]}" for m, cell in zip(methods, cells, strict=False))
+        estimate, _, lower, upper = cells[-4:, 0]
+        text = f"REML puts the mean at {estimate}, with a 95% interval from {lower} to {upper} ({by_others})."
+        if study.comparison.moments is not None:
+            text += f" Moments count every {study.row} alike, while likelihood counts levels more evenly."
+        return [Paragraph(text)]
+    columns = {"Coefficient": table.index, **dict(zip([*methods, "REML", "SE"], cells, strict=False))}
+    columns["95% interval"] = words.ranges(*cells[-2:])
+    columns |= {"df": _df(table["df"]), "t": numbers(table["t"], 3, 1), "p": map(words.p_value, table["p"])}
+    caption = "Fixed effects. Errors and tests are REML's, with Satterthwaite's degrees of freedom."
+    if len(whole) > len(table):
+        caption += f" These are the first {len(table)} of {len(whole):,}; fit.coef_table() has them all."
+    blocks: list[Block] = [Table.of(caption, columns)]
+    if (tests := study.attempt("anova", study.fit.anova)) is None:
+        blocks.append(Paragraph(f"There are no type III tests. {study.refused['anova']}"))
+    elif len(tests):
+        columns = {"Term": tests.index, "F": numbers(tests["F"], 3, 1), "df": map(count, tests["df_num"])}
+        columns |= {"Error df": _df(tests["df_den"]), "p": map(words.p_value, tests["p"])}
+        blocks.append(Table.of("Type III tests of each term.", columns))
+    if len(table) > 2:
+        panel = Panel("coefficients", "Fixed effects", partial(plots.coefficients, study.fit))
+        blocks.append(Figure("Fixed effects with 95% intervals, each in its own units.", [panel]))
+    return blocks
+
+
+def _df(values: pd.Series) -> list[str]:
+    return [f"{df:.1f}" if df < 1000 else count(df) for df in values]

@@ -1,0 +1,87 @@
+"""Errors on rows that the fits did not see."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from mixedrec import plots
+from mixedrec.ratings import CrossValidation
+from mixedrec.report import words
+from mixedrec.report.content import Block, Figure, Panel, Paragraph, Section, Table
+from mixedrec.report.study import Study
+from mixedrec.report.words import counted, number, numbers
+
+
+def section(study: Study) -> Section:
+    if (validation := study.validation) is None:
+        return Section(
+            "Held-out error", [Paragraph(f"It could not be measured. {study.refused['validation']}")]
+        )
+    summary, row = validation.summary.sort_values("rmse"), study.row
+    text = (
+        f"Each method was tested on the same {counted(validation.n_test, row)}, by {design(validation)}, "
+        f"with predictions clipped to the range of the training {row}s."
+    )
+    if validation.n_unseen:
+        text += f" Of these, {validation.n_unseen:,} had a level that was absent from training."
+    if "reml" in summary.index:
+        text += f" REML's 95% prediction intervals covered {summary['coverage']['reml']:.1%} of them."
+    blocks: list[Block] = [Paragraph(text)]
+    if "moments" in summary.index:
+        blocks.append(Paragraph(_on_moments(validation), "Are moments the better bet?"))
+    blocks += [
+        Paragraph(f"Left out: {words.method(m, False)}. {why}") for m, why in validation.skipped.items()
+    ]
+    unit = summary["rmse"].min()
+    cells = {name: numbers(summary[name], 4, unit) for name in summary}
+    columns = {
+        "Method": map(words.method, summary.index),
+        "Verdict": [_standing(validation, name) for name in summary.index],
+        "RMSE": cells["rmse"],
+        "Above the lowest": cells["rmse_diff"],
+        "SE": cells["rmse_diff_se"],
+        "MAE": cells["mae"],
+    }
+    if validation.n_unseen:
+        columns |= {"RMSE, known": cells["rmse_known"], "RMSE, unseen": cells["rmse_unseen"]}
+    caption = (
+        "Root mean squared (RMSE) and mean absolute (MAE) errors. SE is the standard error of the paired "
+        "difference from the lowest RMSE, allowing for rows that share a level."
+    )
+    blocks.append(Table.of(caption, columns, 2))
+    panels = [
+        Panel(
+            f"error-{i + 1}", f"RMSE by the count of {name}", partial(plots.error_by_count, validation, name)
+        )
+        for i, name in enumerate(study.main)
+        if len(validation.by_count(name)) > 2
+    ]
+    captions = [f"RMSE by how many training {row}s the level had."] if panels else []
+    if len(panels) < 2 and len(summary) > 1:
+        panels.append(Panel("holdout", "RMSE above the lowest", partial(plots.holdout, validation)))
+        captions.append("Each method's RMSE above the lowest.")
+    return Section("Held-out error", blocks + [Figure(" ".join(captions), panels)] * bool(panels))
+
+
+def design(validation: CrossValidation) -> str:
+    folds = validation.n_folds
+    return f"{folds}-fold cross-validation" if folds > 1 else "one random holdout"
+
+
+def _standing(validation: CrossValidation, method: str) -> str:
+    if method not in validation.tied:
+        return "worse"
+    return "best" if len(validation.tied) == 1 else "tied for best"
+
+
+def _on_moments(validation: CrossValidation) -> str:
+    text = "They are often preferred because they assume no distribution. "
+    if validation.winner == "moments":
+        return text + "These data agree: moments have the lowest error, by more than the noise."
+    if "moments" in validation.tied:
+        return text + "These data do not settle it: moments are within noise of the best."
+    gap, se = validation.summary.loc["moments", ["rmse_diff", "rmse_diff_se"]]
+    return text + (
+        f"For prediction, these data say no: the RMSE of moments is {number(gap, 2)} above the lowest, with "
+        f"a standard error of {number(se, 2)}."
+    )

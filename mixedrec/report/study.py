@@ -1,0 +1,133 @@
+"""The results that a report is written from, each computed once, and what to call things."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from typing import Any, TypeVar
+
+import pandas as pd
+
+from mixedrec import ratings
+from mixedrec.data import find_roles, role_of
+from mixedrec.data.roles import list_names
+from mixedrec.errors import MixedrecError
+from mixedrec.formula import ratings_formula
+from mixedrec.formula.table import as_table
+from mixedrec.ratings import spread
+from mixedrec.ratings.factors import is_intercept, require_count
+
+T = TypeVar("T")
+_RANK_DRAWS = 400
+
+
+def choose_formula(formula: str | None, data: Any, **columns: str | None) -> str:
+    if formula is None:
+        roles = find_roles(as_table(data).source, **columns)
+        return ratings_formula(roles.rating, roles.user, roles.item)
+    if not isinstance(formula, str):
+        raise MixedrecError("mr.report takes a formula (or None), then the data, then the file's name.")
+    if any(name is not None for name in columns.values()):
+        raise MixedrecError("Give a formula, or user=, item= and rating=, but not both.")
+    return formula
+
+
+class Study:
+    """A comparison of estimators on one data set, and all that follows from its REML fit.
+
+    Attributes
+    ----------
+    intercepts : bool
+        Whether every random term is an intercept.
+    nested : bool
+        Whether each level of one main factor lies in a single level of the other.
+    additive : bool
+        Whether this is a model of ratings: intercepts, on one factor or on crossed ones.
+    refused : dict
+        Why each result that could not be computed is missing.
+    """
+
+    def __init__(
+        self, formula: str, data: Any, settings: dict[str, Any], labels: Any, top: int, env: Mapping[str, Any]
+    ) -> None:
+        self.formula, self.data, self.settings = formula, data, settings
+        self.top, self.seed = require_count(top, "top"), require_count(settings["seed"], "seed", 0)
+        self.given_labels, self.labels = labels, _label_column(labels, data)
+        self.comparison = ratings.compare(formula, data, eval_env=env, **settings)
+        self.fit, self.spec = self.comparison.reml, self.comparison.design.spec
+        self.description = found = ratings.describe(self.fit)
+        self.user, self.item = found.user, found.item
+        self.main = [name for name in (self.user, self.item) if name is not None]
+        self.intercepts = all(map(is_intercept, self.spec.random))
+        self.nested = len(self.main) == 2 and found.n_pairs == found.counts["levels"][self.main].max()
+        self.additive = self.intercepts and not self.nested
+        self.crossed = len(self.main) == 2 and not self.nested
+        self.weighted = settings["weights"] is not None
+        self.row = "rating" if role_of(self.spec.response) == "rating" else "observation"
+        self.refused: dict[str, str] = {}
+
+    def noun(self, factor: Any) -> str:
+        """Say what one level is: "movie" for ``movieId``, and "batch level" for an unusual name."""
+        if (role := role_of(factor)) not in ("user", "item"):
+            return f"{factor} level"
+        word = re.sub(r"[\W_]*(ids?|s)$", "", factor.lower())
+        plain = word.isalpha() and len(word) > 3 and role_of(word + "id") == role and word[-1] != "s"
+        shared = sum(role_of(other.name) == role for other in self.spec.random) > 1
+        return f"{factor} level" if shared else word if plain else str(role)
+
+    def attempt(self, name: str, compute: Callable[[], T]) -> T | None:
+        """Data too thin for one analysis still deserve the others. The report gives the reason."""
+        try:
+            return compute()
+        except MixedrecError as error:
+            self.refused[name] = str(error)
+            return None
+
+    @cached_property
+    def variances(self) -> pd.DataFrame:
+        return self.fit.variance_table()
+
+    @cached_property
+    def limits(self) -> pd.DataFrame:
+        return spread.variance_limits(self.fit)
+
+    @cached_property
+    def validation(self) -> ratings.CrossValidation | None:
+        return self.attempt("validation", lambda: self.comparison.cross_validation)
+
+    @cached_property
+    def diagnostics(self) -> ratings.Diagnostics:
+        return ratings.diagnose(self.fit, seed=self.seed)
+
+    @cached_property
+    def reliability(self) -> ratings.Reliability | None:
+        return self.attempt("reliability", lambda: ratings.reliability(self.fit))
+
+    @property
+    def failed_checks(self) -> list[str]:
+        checks = self.comparison.checks
+        return list(checks.index[~checks["passed"]])
+
+    @property
+    def skipped_checks(self) -> list[str]:
+        """The reasons why checks could not be run."""
+        self.comparison.checks  # noqa: B018  They are known once the checks have been tried.
+        return [reason for name, reason in self.comparison.skipped.items() if name != "moments"]
+
+    def board(self, factor: str, top: int, worst: bool, k: int) -> pd.DataFrame:
+        labels = self.labels if factor == self.main[-1] else None
+        options = {"labels": labels, "data": self.data, "draws": _RANK_DRAWS, "seed": self.seed}
+        return ratings.leaderboard(self.fit, factor, top, worst=worst, k=k, **options)
+
+
+def _label_column(labels: Any, data: Any) -> Any:
+    columns = list(as_table(data).source)
+    if labels is None:
+        return next((name for name in columns if str(name).casefold() == "title"), None)
+    if not isinstance(labels, Mapping | pd.Series) and not (isinstance(labels, str) and labels in columns):
+        raise MixedrecError(
+            f"labels must be a column or a mapping from IDs to names, not {labels!r:.60}. "
+            f"The columns are {list_names(columns)}."
+        )
+    return labels

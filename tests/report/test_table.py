@@ -1,0 +1,64 @@
+import subprocess
+import sys
+
+import pytest
+import statsmodels.formula.api as smf
+
+import mixedrec as mr
+
+
+@pytest.fixture(scope="module")
+def data():
+    return mr.simulate(40, 30, 600).assign(x_1=lambda frame: frame.index % 7 - 3.0)
+
+
+def cells(markdown):
+    rows = [[cell.strip() for cell in line.split("|")[1:-1]] for line in markdown.splitlines()]
+    return {row[0]: row[1:] for row in rows}
+
+
+def test_models_side_by_side(data):
+    small = mr.mixedlm("rating ~ 1 + (1 | user)", data).fit()
+    large = mr.mixedlm("rating ~ x_1 + (x_1 | user) + (x_1 || item)", data).fit(reml=False)
+    rows = cells(mr.table({"A": small, "B": large}))
+    assert rows[""] == ["A", "B"]
+    assert rows[r"x\_1"] == ["", f"{large.fe_params['x_1']:.3f} ({large.bse_fe['x_1']:.3f})"]
+    assert rows["Variance, user: Intercept"][0] == f"{small.varcorr['user'].iloc[0, 0]:.3f}"
+    assert [name for name in rows if name.startswith("Corr")] == [r"Correlation, user: Intercept, x\_1"]
+    assert rows["Method"] == ["REML", "ML"]
+    assert rows["AIC"] == [f"{small.aic:.1f}", f"{large.aic:.1f}"]
+    assert f"p = {large.pvalues['x_1']:.3f}" in mr.table(large, p_values=True)
+    assert r"{x\_1}" in mr.table([small, large], format="latex")
+    assert "&lt;A&gt;" in mr.table([small], format="html", names=["<A>"])
+
+
+def test_other_estimators(data):
+    fits = [
+        mr.ols("rating ~ x_1", data),
+        smf.ols("rating ~ x_1", data),
+        mr.moments("rating ~ (1|user)", data),
+    ]
+    rows = cells(mr.table([model.fit() for model in fits]))
+    assert rows["Method"] == ["Least squares", "Least squares", "Moments"]
+    assert rows[r"x\_1"][0] == rows[r"x\_1"][1] != ""
+
+
+def test_refusals(data):
+    model = mr.mixedlm("rating ~ 1 + (1 | user)", data)
+    fit = model.fit()
+    for arguments, options, message in [
+        ([], {}, "fitted models"),
+        ([model], {}, "fitted models"),
+        ([fit], {"format": "pdf"}, "format must be"),
+        ([fit], {"names": ["a", "b"]}, "2 names"),
+    ]:
+        with pytest.raises(mr.MixedrecError, match=message):
+            mr.table(arguments, **options)
+
+
+def test_tables_need_no_matplotlib_and_report_is_callable_after_them():
+    code = (
+        "import sys, mixedrec as mr; mr.table(mr.mixedlm('rating ~ (1|user)', mr.simulate()).fit());"
+        "assert 'matplotlib' not in sys.modules; assert callable(mr.report)"
+    )
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
