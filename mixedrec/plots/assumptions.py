@@ -33,7 +33,7 @@ def residuals(fit: Any, *, seed: int = 0, ax: Axes | None = None) -> Figure:
     for low, high, alpha, label in ((0.025, 0.975, 0.18, "Middle 95%"), (0.25, 0.75, 0.35, "Middle 50%")):
         width = (len(x) < 2) * 8
         ax.fill_between(x, y[low], y[high], color=canvas.BLUE, alpha=alpha, linewidth=width, label=label)
-    ax.plot(x, y[0.5], color=canvas.BLUE, label="Median")
+    ax.plot(x, rows["standardised"].groupby(bins).mean(), color=canvas.BLUE, label="Mean")
     for limit in (-1.96, 1.96):
         ax.axhline(limit, color=canvas.GREY, linewidth=0.8, linestyle="--")
     ax.set_ylim(top=ax.get_ylim()[1] + 0.7)
@@ -57,7 +57,7 @@ def qq(fit: Any, group: str | None = None, *, seed: int = 0, ax: Axes | None = N
         # Even steps along the axis keep the tails, where departures show.
         at = np.unique(quantiles.searchsorted(np.linspace(quantiles[0], quantiles[-1], _MOST_QUANTILES)))
         at = at if len(values) > _MOST_QUANTILES else np.arange(len(values))
-        style = canvas.style("", position) | {"markersize": 3, "linestyle": "none"}
+        style: dict[str, Any] = canvas.style("", position) | {"markersize": 3, "linestyle": "none"}
         ax.plot(quantiles[at], values[at], label=canvas.label(name), **style)
         reach = max(reach, quantiles[-1])
     ax.plot([-reach, reach], [-reach, reach], color=canvas.GREY, linewidth=0.8, zorder=1)

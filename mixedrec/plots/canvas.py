@@ -49,7 +49,8 @@ def axes(
 ) -> Axes:
     """Label ``ax``, or new axes with fixed margins in inches: a layout engine would draw them twice."""
     if ax is None:
-        figure = NotebookFigure(figsize=(_WIDTH, height), layout="none")
+        figure = NotebookFigure(figsize=(_WIDTH, height))
+        figure.set_layout_engine("none")
         bottom, top = 0.52 / height, 0.34 / height
         ax = figure.add_axes((left / _WIDTH, bottom, 1 - (left + 0.16) / _WIDTH, 1 - bottom - top))
         ax.set_title(plain(title, 50), x=0, y=1, ha="left", fontsize=10, fontweight="bold", **TEXT)

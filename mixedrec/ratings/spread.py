@@ -52,7 +52,7 @@ def moment_errors(fit: Any, seed: int = 0) -> tuple[np.ndarray, int] | None:
     None where the rows are too many to simulate often enough.
     """
     record, rows, rng = fit.record, fit.design.rows, np.random.default_rng(seed)
-    draws, factors = min(_ROW_DRAWS // (len(rows) * len(record.beta)), _MOST_DRAWS), record.spec.factors
+    draws, factors = min(_ROW_DRAWS // max(rows.x.size, len(rows)), _MOST_DRAWS), record.spec.factors
     if draws < _FEWEST_DRAWS:
         return None
     responses = (simulate_noise(rows, factors, record.covariances, record.scale, rng) for _ in range(draws))

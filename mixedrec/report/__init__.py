@@ -18,4 +18,4 @@ class _CallableModule(ModuleType):
 
 
 sys.modules[__name__].__class__ = _CallableModule
-__doc__ = report.__doc__
+__doc__ = report.__doc__ or ""

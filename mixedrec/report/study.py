@@ -60,7 +60,7 @@ class Study:
         self.user, self.item = found.user, found.item
         self.main = [name for name in (self.user, self.item) if name is not None]
         self.intercepts = all(map(is_intercept, self.spec.random))
-        self.nested = len(self.main) == 2 and found.n_pairs == found.counts["levels"][self.main].max()
+        self.nested = len(self.main) == 2 and found.n_pairs == int(found.counts["levels"][self.main].max())
         self.additive = self.intercepts and not self.nested
         self.crossed = len(self.main) == 2 and not self.nested
         self.weighted = settings["weights"] is not None
@@ -75,6 +75,10 @@ class Study:
         plain = word.isalpha() and len(word) > 3 and role_of(word + "id") == role and word[-1] != "s"
         shared = sum(role_of(other.name) == role for other in self.spec.random) > 1
         return f"{factor} level" if shared else word if plain else str(role)
+
+    def has_no_variance(self, factor: str) -> bool:
+        first = self.variances.loc[factor].iloc[0]
+        return bool(pd.isna(first["se"]) and first["share"] < 1e-6)
 
     def attempt(self, name: str, compute: Callable[[], T]) -> T | None:
         """Data too thin for one analysis still deserve the others. The report gives the reason."""

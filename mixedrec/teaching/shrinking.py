@@ -79,7 +79,7 @@ def shrinkage(*, seed: int = 0) -> Document:
         "Raw mean": words.numbers(rmse["Raw mean"], unit=0.5),
         "Predicted effect": words.numbers(rmse["REML"], unit=0.5),
     }
-    labels = {"title": "Distance from the truth", "xlabel": "Ratings per item", "ylabel": "RMSE"}
+    labels: dict = {"title": "Distance from the truth", "xlabel": "Ratings per item", "ylabel": "RMSE"}
     errors = partial(plots.curves, rmse.set_axis(["Moments", "REML"], axis=1), counts=True, **labels)
     figure = Figure(
         "Raw means, which are the moment estimates, fan out where ratings are few, although the true effects "

@@ -28,7 +28,7 @@ def section(study: Study) -> Section:
         text = f"statsmodels' MixedLM is slow, so both programs fit a core of the data: {comparison.core}."
         blocks.append(Paragraph(text))
     if comparison.dummies is not None and (corner := comparison.corner) is not None:
-        noun, ids = study.noun(study.user), level_names(corner.index)
+        noun, ids = study.noun(study.main[0]), level_names(corner.index)
         text = (
             f"Let A have one column of zeros and ones for each {noun}. Then A'A is diagonal and holds their "
             f"counts n, so least squares on these dummies gives each {noun}'s mean, which is mu + alpha by "
@@ -39,7 +39,7 @@ def section(study: Study) -> Section:
             for name, values in zip(ids, corner.to_numpy(), strict=True)
         ]
         caption = "A corner of (A'A)⁻¹, found by inverting the matrix, beside the counts."
-        header = [str(study.user), *ids, "n", "1/n"]
+        header = [str(study.main[0]), *ids, "n", "1/n"]
         blocks += [Paragraph(text), Table(caption, header, rows, "l".ljust(len(header), "r"))]
     return Section("Cross-checks", blocks)
 

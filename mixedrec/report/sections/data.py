@@ -17,7 +17,7 @@ def section(study: Study, source: str | None) -> Section:
     sizes = words.listed(counted(int(n), study.noun(name)) for name, n in counts["levels"].items())
     text = (
         f"There are {counted(found.n_rows, row)} on {sizes}. They run from {response['min']:g} to "
-        f"{response['max']:g}, with mean {numbers([response['mean']], 2, response['sd'])[0]} and standard "
+        f"{response['max']:g}, with mean {numbers([response['mean']], 3, response['sd'])[0]} and standard "
         f"deviation {number(response['sd'])}. "
     )
     if found.n_dropped:

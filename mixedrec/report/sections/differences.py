@@ -22,7 +22,7 @@ def section(study: Study) -> Section:
         text += f" It also allows for which {study.noun(study.item)}s each {study.noun(study.user)} met."
     variances = study.limits["variance"]
     for name in study.main:
-        if study.variances["se"][name].isna().all():
+        if study.has_no_variance(name):
             text += f" For {study.noun(name)}s, whose variance is estimated as zero, it keeps nothing."
             continue
         needed = number(variances.iloc[-1] / variances[name], 2)
@@ -58,7 +58,7 @@ def _selection(study: Study, table: pd.DataFrame) -> list[Block]:
         own, found = study.noun(name), table.loc[name]
         if found["dependent"]:
             text += (
-                f" Here {own}s differ in the {study.noun(other)}s they meet: {percent(found['share'])} of "
+                f" The {own}s differ in the {study.noun(other)}s they meet: {percent(found['share'])} of "
                 f"the variance of {study.noun(other)} effects lies between {own}s, where chance would give "
                 f"{percent(found['chance'])}. Moments credit that to the {own}s."
             )

@@ -69,8 +69,8 @@ def inference(study: Study) -> Section:
     r2 = study.fit.r2()
     text = (
         f"The fixed effects account for {percent(r2['marginal'])} of the variance (marginal R²), and with "
-        f"the random effects for {percent(r2['conditional'])} (conditional R²). The intraclass correlation is "
-        f"{words.listed(f'{icc:.2f} for {name}' for name, icc in study.fit.icc().items())}."
+        f"the random effects for {percent(r2['conditional'])} (conditional R²). The intraclass correlation "
+        f"is {words.listed(f'{icc:.2f} for {name}' for name, icc in study.fit.icc().items())}."
     )
     panels = [
         Panel(

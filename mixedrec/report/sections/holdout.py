@@ -75,7 +75,7 @@ def _standing(validation: CrossValidation, method: str) -> str:
 
 
 def _on_moments(validation: CrossValidation) -> str:
-    text = "They are often preferred because they assume no distribution. "
+    text = "The textbook case for them is that they assume no distribution. "
     if validation.winner == "moments":
         return text + "These data agree: moments have the lowest error, by more than the noise."
     if "moments" in validation.tied:

@@ -19,8 +19,9 @@ _LONGEST_NAME = 70
 def section(study: Study) -> Section:
     text = (
         f"A score is the level's expected {study.row} with the other factors at their average, so a few "
-        f"lucky {study.row}s do not reach the top. Each rank has a 95% interval from simulation: where two "
-        "intervals overlap widely, the order is not settled."
+        f"lucky {study.row}s count for less than many good ones. Each rank has a 95% interval from "
+        "simulation: where two overlap widely, the order is not settled. Where many levels have few "
+        f"{study.row}s, some of them may well be the best, so even the leader's chance of the top can be small."
     )
     blocks: list[Block] = [Paragraph(text)]
     for name in study.main[::-1]:
@@ -30,9 +31,9 @@ def section(study: Study) -> Section:
 
 def _boards(study: Study, name: str, raters: bool) -> list[Block]:
     noun, levels = study.noun(name), int(study.description.counts["levels"][name])
-    if study.variances["se"][name].isna().all():
+    if study.has_no_variance(name):
         return [Paragraph(f"The variance of {noun}s is estimated as zero, so they are not ranked.")]
-    ends = ("most lenient", "harshest") if raters and study.row == "rating" else ("highest", "lowest")
+    ends = ("most lenient", "harshest") if raters and study.row == "rating" else ("top", "bottom")
     if levels <= 2 * study.top:
         k = max(min(study.top, levels // 3), 1)
         boards = {f"All {noun}s, from {ends[0]} to {ends[1]}": study.board(name, levels, False, k)}
@@ -47,17 +48,15 @@ def _boards(study: Study, name: str, raters: bool) -> list[Block]:
         }
         columns = {
             "Rank": map(count, board["rank"]),
-            f"Name of {name}" if board.columns[0] != "n" else f"ID of {name}": map(
-                _clipped, board_names(board)
-            ),
+            "Name" if board.columns[0] != "n" else "ID": map(_clipped, board_names(board)),
             "n": map(count, board["n"]),
             "Raw mean": values["raw_mean"],
             "Score": values["score"],
             "SE": values["se"],
             "Rank interval": words.ranges(map(count, board["rank_lower"]), map(count, board["rank_upper"])),
-            f"P({'bottom' if worst else 'top'} {k})": numbers(board["p_top"], 3, 1),
+            f"P({'bottom' if worst else 'top'} {k})": map(_chance, board["p_top"]),
         }
-        blocks.append(Table.of(f"{title}{', ranked from the bottom' * worst}.", columns, 2))
+        blocks.append(Table.of(f"{title}{', with the lowest as rank 1' * worst}.", columns, 2))
     if not raters:
         panels = [
             Panel(f"ranks-{position + 1}", title, partial(plots.leaderboard, board, title=title))
@@ -65,6 +64,10 @@ def _boards(study: Study, name: str, raters: bool) -> list[Block]:
         ]
         blocks.append(Figure(f"Ranks among {counted(levels, noun)}, with 95% intervals.", panels))
     return blocks
+
+
+def _chance(p: float) -> str:
+    return "< 0.01" if p < 0.01 else "> 0.99" if p > 0.99 else f"{p:.2f}"
 
 
 def _clipped(name: str) -> str:
