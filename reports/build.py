@@ -43,7 +43,7 @@ def main() -> None:
     lessons = [save(name, lesson()) for name, lesson in mr.teaching.LESSONS.items()]
     parts = [
         "# Reports and lessons",
-        "`make reports` generates everything here. [The manual](../docs/reports.md) shows how to make your own.",
+        "`make reports` makes everything here. For your own data, see [the manual](../docs/reports.md).",
         "\n".join(["| Report | Findings |", "|---|---|", *reports]),
         "\n".join(["| Lesson | Subject |", "|---|---|", *lessons]),
         "## Sources",

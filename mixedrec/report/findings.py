@@ -41,8 +41,10 @@ def _variation(study: Study) -> Paragraph:
     if (larger := larger_variance(study.limits, user, item)) is None:
         lead = f"These data cannot say whether {study.noun(user)}s or {study.noun(item)}s vary more."
     else:
-        lead = f"{study.noun(larger)}s vary more than {study.noun(user if larger == item else item)}s."
-    return Paragraph(text, lead if lead.startswith(f"{larger} level") else words.capital(lead))
+        more, less = study.noun(larger), study.noun(user if larger == item else item)
+        the = "the " * more.endswith(" level")  # A column's name keeps its case.
+        lead = words.capital(f"{the}{more}s vary more than {the}{less}s.")
+    return Paragraph(text, lead)
 
 
 def _fixed_effects(study: Study) -> list[Paragraph]:
@@ -55,7 +57,7 @@ def _fixed_effects(study: Study) -> list[Paragraph]:
     text = f"There is evidence of an effect of {words.listed(names)}" if names else "No term reaches p < 0.05"
     others = ", and not of the other terms" if 0 < len(clear) < len(tests) else ""
     uncorrected = ", uncorrected for their number" * (len(tests) > 1)
-    return [Paragraph(f"{text}{others} (type III tests{uncorrected}).", "Fixed effects.")]
+    return [Paragraph(f"{text}{others}. The tests are type III{uncorrected}.", "Fixed effects.")]
 
 
 def _prediction(study: Study, validation: CrossValidation) -> list[Paragraph]:
@@ -65,7 +67,9 @@ def _prediction(study: Study, validation: CrossValidation) -> list[Paragraph]:
     method = "reml" if "reml" in rmse else rmse.drop("mean").idxmin()
     text = f"On held-out {study.row}s, {words.method(method, False)} has a root mean squared error (RMSE) of "
     text += f"{number(rmse[method])}, against {number(rmse['mean'])} for always guessing the mean"
-    if "mean" in validation.tied or rmse[method] >= rmse["mean"]:
+    # Both errors are paired with the best method's, so their sum bounds that of this difference.
+    noise = 2 * validation.summary["rmse_diff_se"][["mean", method]].sum()
+    if "mean" in validation.tied or rmse["mean"] - rmse[method] <= noise:
         how = Paragraph(f"{text}.", "The model does not clearly predict better than the mean.")
     else:
         gain = percent(1 - rmse[method] / rmse["mean"])

@@ -43,7 +43,7 @@ class Study:
     nested : bool
         Whether each level of one main factor lies in a single level of the other.
     additive : bool
-        Whether this is a model of ratings: intercepts, on one factor or on crossed ones.
+        Whether this is a model of ratings: a mean, and intercepts on one factor or on crossed ones.
     refused : dict
         Why each result that could not be computed is missing.
     """
@@ -61,7 +61,7 @@ class Study:
         self.main = [name for name in (self.user, self.item) if name is not None]
         self.intercepts = all(map(is_intercept, self.spec.random))
         self.nested = len(self.main) == 2 and found.n_pairs == int(found.counts["levels"][self.main].max())
-        self.additive = self.intercepts and not self.nested
+        self.additive = self.intercepts and not self.nested and self.fit.k_fe > 0
         self.crossed = len(self.main) == 2 and not self.nested
         self.weighted = settings["weights"] is not None
         self.row = "rating" if role_of(self.spec.response) == "rating" else "observation"

@@ -35,7 +35,7 @@ CASES = {
     "singular": (F, ratings(user_sd=0, item_sd=0, seed=3), {}, "Rankings"),
     "slopes": ("rating ~ x + (x | user) + (1 | item)", ratings(), {}, "Inference"),
     "nested": ("rating ~ 1 + (1 | team/user)", ratings(), {}, "Inference"),
-    "no intercept": ("rating ~ 0 + (1 | user) + (1 | item)", ratings(mean=0), {}, "Rankings"),
+    "no intercept": ("rating ~ 0 + (1 | user) + (1 | item)", ratings(mean=0), {}, "Inference"),
 }
 
 

@@ -49,6 +49,8 @@ def variances(study: Study) -> Section:
     caption += (
         " The columns after REML's belong to it." + " The intervals are approximate." * study.intercepts
     )
+    if table["share"].hasnans:
+        caption += " Correlated effects have one share, on their first row."
     if study.weighted:
         caption += " The residual variance is that of a row of weight 1."
     blocks: list[Block] = [Paragraph(text), Table.of(caption, columns, n_text), *_correlations(table)]

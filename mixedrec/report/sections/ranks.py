@@ -21,7 +21,7 @@ def section(study: Study) -> Section:
         f"A score is the level's expected {study.row} with the other factors at their average, so a few "
         f"lucky {study.row}s count for less than many good ones. Each rank has a 95% interval from "
         "simulation: where two overlap widely, the order is not settled. Where many levels have few "
-        f"{study.row}s, some of them may well be the best, so even the leader's chance of the top can be small."
+        f"{study.row}s, some of them may well be the best, so even the leader's chance can be small."
     )
     blocks: list[Block] = [Paragraph(text)]
     for name in study.main[::-1]:
@@ -54,7 +54,7 @@ def _boards(study: Study, name: str, raters: bool) -> list[Block]:
             "Score": values["score"],
             "SE": values["se"],
             "Rank interval": words.ranges(map(count, board["rank_lower"]), map(count, board["rank_upper"])),
-            f"P({'bottom' if worst else 'top'} {k})": map(_chance, board["p_top"]),
+            f"P({'bottom' if worst else 'top'}\N{NO-BREAK SPACE}{k})": map(_chance, board["p_top"]),
         }
         blocks.append(Table.of(f"{title}{', with the lowest as rank 1' * worst}.", columns, 2))
     if not raters:
