@@ -87,7 +87,7 @@ def style(name: str, position: int) -> dict[str, Any]:
 
 
 def legend(ax: Axes, loc: Any = "best", columns: int = 1) -> None:
-    box = ax.legend(fontsize=8, loc=loc, ncols=columns, edgecolor="none", framealpha=0.85, handlelength=1.6)
+    box = ax.legend(fontsize=8, loc=loc, ncols=columns, edgecolor="0.85", framealpha=0.9, handlelength=1.6)
     for line in box.get_lines():
         line.set_linewidth(min(line.get_linewidth(), 6))
     for text in box.get_texts():

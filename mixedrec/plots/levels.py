@@ -77,6 +77,8 @@ def shrinkage(fit: Any, group: str | None = None, *, moments: Any = None, ax: Ax
             ax.fill_between(n, low[column], high[column], color=color, alpha=0.28, linewidth=(len(n) < 2) * 8)
             ax.plot(n, middle[column], marker + dashes, color=color, markersize=3, label=label)
     canvas.count_scale(ax, n.min(), n.max())
+    bottom, top = ax.get_ylim()
+    ax.set_ylim(bottom - 0.12 * (top - bottom), top)  # Room for the legend.
     canvas.legend(ax, "lower right", 2)
     return canvas.figure_of(ax)
 

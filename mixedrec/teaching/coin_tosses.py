@@ -39,7 +39,7 @@ def coin(tosses: Sequence[int] = (7, 10, 9), *, repeats: int = 20_000, seed: int
     if np.ndim(tosses) > 1 or not 1 <= np.size(tosses) <= _MOST_GAMES:
         raise MixedrecError(f"tosses must hold 1 to {_MOST_GAMES} counts, such as (7, 10, 9).")
     games = [whole("Each number of tosses", k, 1, _MOST_TOSSES) for k in np.ravel(tosses).tolist()]
-    repeats = whole("repeats", repeats, 100, _MOST_DRAWS // max(len(games), 10))
+    repeats = whole("repeats", repeats, 100, _MOST_DRAWS // max(len(games), 50))
     rng, listing = np.random.default_rng(whole("seed", seed, 0)), Listing()
     by_moments = listing.run(f"""
         import numpy as np
@@ -58,7 +58,7 @@ def coin(tosses: Sequence[int] = (7, 10, 9), *, repeats: int = 20_000, seed: int
     peaks, moment = log_l.index[log_l > log_l.max() - 1e-9].tolist(), float(np.mean(games)) / 2
     shown = np.exp(log_l - log_l.max())
     shown = shown if len(shown) <= 25 else shown[shown > 1e-4]
-    trials = pd.concat({n: _trial(peaks[0], n, repeats, rng) for n in sorted({1, 3, 10, len(games)})})
+    trials = pd.concat({n: _trial(peaks[0], n, repeats, rng) for n in sorted({1, 3, 10, 50, len(games)})})
     here = trials.loc[len(games)]
     marks = {"Moments": moment, "ML": peaks[0]}
     rmse = trials["rmse"].unstack()[["Moments", "ML"]]
