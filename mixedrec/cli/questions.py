@@ -1,0 +1,113 @@
+"""The commands that answer questions about ratings, and those that write documents."""
+
+from typing import Any
+
+import click
+
+import mixedrec as mr
+from mixedrec.cli.output import check_output, csv_option, emit, note
+from mixedrec.cli.source import Source, bounds_option, formula_names, label_option, reads_ratings
+
+_top_option = click.option("-n", "--top", type=click.IntRange(1), default=10, show_default=True)
+_folds_option = click.option("--folds", type=click.IntRange(2), help="Folds of the cross-validation.")
+
+
+def _options(source: Source) -> dict[str, Any]:
+    return {
+        "weights": source.weights,
+        "solver": source.solver,
+        "seed": source.seed,
+        "eval_env": formula_names(),
+    }
+
+
+@click.command()
+@reads_ratings
+@click.option("-o", "--output", default="report.html", show_default=True, help="An .html, .md or .tex file.")
+@click.option("--title")
+@label_option
+@_folds_option
+def report(source: Source, output: str, title: str | None, label: str | None, folds: int | None) -> None:
+    """Fit every way that applies, cross-check, and write a report."""
+    check_output(output, source.file)
+    mr.report.check_path(output)
+    document = mr.report(
+        *source.read(label), output, title=title, labels=label, folds=folds, **_options(source)
+    )
+    for finding in document.findings:
+        click.echo(finding)
+    note(f"Wrote {output}")
+
+
+@click.command()
+@reads_ratings
+@_folds_option
+@click.option("--by", type=click.Choice(["random", "user", "time"]), default="random")
+@click.option("--time", metavar="COLUMN", help="The times, for --by time.")
+@bounds_option
+@csv_option
+def evaluate(source: Source, time: str | None, output: str | None, **options: Any) -> None:
+    """Cross-validate the mean, moments, least squares and REML."""
+    check_output(output, source.file)
+    if options["by"] == "time" and time is None:
+        time = "timestamp"
+    result = mr.cross_validate(*source.read(time), time=time, **options, **_options(source))
+    for text in getattr(result, "notes", ()):
+        note(text)
+    emit(result.summary.rename_axis("method"), output)
+
+
+@click.command()
+@reads_ratings
+@click.option("--group", help="The factor to rank; by default the items.")
+@_top_option
+@click.option("--worst", is_flag=True, help="List the bottom instead.")
+@label_option
+@csv_option
+def rank(source: Source, group: str | None, top: int, worst: bool, label: str | None, output: Any) -> None:
+    """Rank items or raters by shrunken score, with rank intervals."""
+    check_output(output, source.file)
+    formula, data = source.read(label)
+    fit = source.fit(formula, data)
+    options = {"labels": label, "data": data} if label else {}
+    emit(mr.leaderboard(fit, group or source.item, top, worst=worst, seed=source.seed, **options), output)
+
+
+@click.command()
+@reads_ratings
+@click.option("--for", "users", metavar="ID", multiple=True, help="A user; repeatable. By default all.")
+@_top_option
+@bounds_option
+@csv_option
+def recommend(source: Source, users: tuple[str, ...], top: int, bounds: Any, output: str | None) -> None:
+    """List each user's best items among those they have not rated."""
+    check_output(output, source.file)
+    formula, data = source.read()
+    emit(mr.recommend(source.fit(formula, data), data, list(users) or None, top, bounds=bounds), output)
+
+
+@click.command()
+@reads_ratings
+@click.option("--target", type=float, default=0.8, show_default=True, help="The reliability wanted.")
+@csv_option
+def reliability(source: Source, target: float, output: str | None) -> None:
+    """Give the ICCs, and the number of raters needed."""
+    check_output(output, source.file)
+    result = mr.reliability(source.fit(*source.read()))
+    note(f"Raters needed for a reliability of {target:g}: {result.raters_needed(target):g}")
+    emit(result.table.rename_axis(result.table.index.name or "name"), output)
+
+
+@click.command()
+@click.argument("lesson", type=click.Choice(["coin", "dummies", "shrinkage", "moments"]))
+@click.option("-o", "--output", help="An .html, .md or .tex file; by default LESSON.html.")
+@click.option("--seed", type=click.IntRange(0), default=0)
+def teach(lesson: str, output: str | None, seed: int) -> None:
+    """Write a short lesson."""
+    output = output or f"{lesson}.html"
+    mr.report.check_path(output)
+    mr.teaching.LESSONS[lesson](seed=seed).write(output)
+    note(f"Wrote {output}")
+
+
+COMMANDS = (report, evaluate, rank, recommend, reliability, teach)

@@ -1,0 +1,78 @@
+import io
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from click.testing import CliRunner
+
+import mixedrec as mr
+from mixedrec.cli import main
+
+DATA = mr.simulate(users=30, items=20, ratings=300)
+F = "rating ~ 1 + (1 | user) + (1 | item)"
+
+
+@pytest.fixture(autouse=True)
+def ratings(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    DATA.to_csv("r.csv", index=False)
+
+
+def run(line, status=0):
+    result = CliRunner().invoke(main, line.split(), catch_exceptions=False)
+    assert result.exit_code == status, result.output
+    return result.stderr if status else result.stdout
+
+
+@pytest.mark.parametrize("method", ["reml", "moments", "ols"])
+def test_fit_save_predict(method):
+    models = {"reml": (mr.mixedlm, F), "moments": (mr.moments, F), "ols": (mr.ols, "rating ~ user + item")}
+    fit = models[method][0](models[method][1], DATA).fit()
+    assert json.loads(run(f"fit r.csv --method {method} --json --save m"))["scale"] == pytest.approx(
+        fit.scale
+    )
+    assert "Intercept" in run(f"fit r.csv --method {method}")
+    np.testing.assert_allclose(pd.read_csv(io.StringIO(run("predict m r.csv"))).prediction, fit.predict(DATA))
+
+
+@pytest.mark.parametrize(
+    ("line", "column"),
+    [
+        ("evaluate r.csv --folds 2", "rmse"),
+        ("rank r.csv --label item", "rank_upper"),
+        (f"recommend r.csv --for {DATA.user.iloc[0]}", "score"),
+        ("reliability r.csv", "lower"),
+        ("intervals r.csv --new r.csv", "obs_ci_lower"),
+    ],
+)
+def test_tables(line, column):
+    assert pd.read_csv(io.StringIO(run(line)))[column].notna().any()
+
+
+@pytest.mark.parametrize("line", ["report r.csv --folds 2", "teach dummies"])
+def test_documents(line):
+    run(f"{line} -o page.html")
+    assert "</html>" in Path("page.html").read_text()
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("fit no.csv", "no.csv"),
+        ("rank r.csv -o r.csv", "also an input"),
+        ("predict r.csv r.csv", "not a model"),
+    ],
+)
+def test_bad_input(line, cause):
+    assert cause in run(line, 2)
+
+
+def test_help_imports_nothing_heavy():
+    done = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", "mixedrec", "--help"], capture_output=True
+    )
+    assert b"recommend" in done.stdout and b"numpy" not in done.stderr
