@@ -308,3 +308,11 @@ def test_impossible_weight_is_refused(data, bad):
     data["trust"] = np.where(data.index == 4, bad, 1.0)
     with pytest.raises(mr.MixedrecError, match="trust"):
         mr.mixedlm(F, data, weights="trust").fit()
+
+
+@pytest.mark.parametrize("name", ["residual-tiny", "response-offset", "response-tiny"])
+def test_cross_checks_pass_at_extreme_scales(name):
+    case, frame = read_case(name)
+    checks = mr.compare(case["formula"], frame).checks
+    assert checks.passed.all()
+    assert checks.tolerance.max() < 0.01

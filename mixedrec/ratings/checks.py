@@ -162,8 +162,18 @@ def likelihood_checks(model: MixedLM, reml: bool) -> Iterator[Check]:
             llf = model.loglike(params, profile_fe=False)
         gap = abs(theirs.loglike(params, profile_fe=False) + constant - llf)
         shortfall = theirs.loglike(_off_boundary(optimum), profile_fe=True) + constant - ours.llf
-    yield Check(f"{label}: statsmodels' log-likelihood at our estimates equals ours", "identity", gap, 1e-6)
-    yield Check(f"{label}: our optimum is no worse than statsmodels'", "agreement", max(shortfall, 0.0), 1e-5)
+    slack = _rounding(model, ours)
+    same, no_worse = "statsmodels' log-likelihood at our estimates equals ours", "our optimum is no worse"
+    yield Check(f"{label}: {same}", "identity", gap, 1e-6 + slack)
+    yield Check(f"{label}: {no_worse} than statsmodels'", "agreement", max(shortfall, 0.0), 1e-5 + slack)
+
+
+def _rounding(model: MixedLM, fit: Any) -> float:
+    """Bound statsmodels' rounding error: it neither centres the response nor avoids cancelling effects."""
+    rows = model.design.rows
+    root = np.sqrt((1.0 if rows.weights is None else rows.weights) / fit.scale)
+    marginal = root * (rows.y - model.exog @ fit.record.beta)
+    return float(100 * np.finfo(float).eps * (marginal @ marginal + abs(root * rows.y).sum()))
 
 
 def _off_boundary(params: Any) -> Any:

@@ -156,12 +156,12 @@ def _profiles(record: Record, factor: int, rows: Rows | None, term: str | None) 
     def typical(matrix: Array) -> Array:
         columns = [value_per_level(codes, size, column) for column in matrix.T]
         absent = np.bincount(codes, minlength=size) == 0
-        means = np.average(matrix, axis=0, weights=rows.weights)
+        means = [np.average(column, weights=rows.weights) for column in matrix.T]
         filled = [
             np.where(absent | (c is None), m, 0 if c is None else c)
             for c, m in zip(columns, means, strict=True)
         ]
-        return np.array(filled).reshape(-1, size).T
+        return np.array(filled).reshape(len(filled), size).T
 
     for index, other in enumerate(spec.random):
         own: Any = np.arange(size) if index == factor else None

@@ -138,4 +138,4 @@ sys.modules["dask"] = None
 mr.data.read_partitioned("*.csv")
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=False)
-    assert "pip install 'mixedrec[dask]'" in done.stderr
+    assert "pip install 'dask[dataframe,distributed]'" in done.stderr

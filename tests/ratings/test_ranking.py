@@ -59,3 +59,8 @@ def test_items_that_do_not_differ_tie(data):
 
 def test_rank_intervals_cover():
     assert 0.93 < coverage(replicates=12) < 0.98
+
+
+def test_a_model_without_fixed_effects_ranks_by_its_effects():
+    fit = mr.mixedlm("rating ~ 0 + (1 | user) + (1 | item)", mr.simulate()).fit()
+    assert mr.leaderboard(fit, "item", top=1).index[0] == fit.effects("item").estimate.idxmax()
