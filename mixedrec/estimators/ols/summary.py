@@ -6,7 +6,7 @@ import textwrap
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from statsmodels.iolib.summary import Summary
+from statsmodels.iolib.summary import Summary, summary_params
 
 if TYPE_CHECKING:
     from mixedrec.estimators.ols.results import OLSResults
@@ -63,7 +63,7 @@ def summarise(fit: OLSResults, yname: Any, xname: Any, title: Any, alpha: float,
     )
     interval = np.column_stack([params - margin, params + margin])
     table = (fit, params, bse, t, 2 * fit.distribution.sf(abs(t)), interval)
-    summary.add_table_params(table, alpha=alpha, use_t=fit.use_t, **labels)
+    summary.tables.append(summary_params(table, alpha=alpha, use_t=fit.use_t, **labels))
     if notes:
         summary.add_extra_txt([textwrap.fill(note, 78) for note in notes])
     return summary
