@@ -29,7 +29,7 @@ def _missing(name: str, original: type) -> AttributeError:
     return NeedsRows(f"{name} needs the training rows, which a saved model does not hold. Fit it again.")
 
 
-def _check(array: Array, shape: tuple[int, ...], kinds: str = "f") -> None:
+def _check(array: np.ndarray, shape: tuple[int, ...], kinds: str = "f") -> None:
     if array.shape != shape or array.dtype.kind not in kinds or not np.isfinite(array).all():
         raise ValueError("the estimates do not match the formula")
 

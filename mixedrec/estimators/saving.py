@@ -122,7 +122,7 @@ def _read(path: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
             raise ValueError("unknown format")
         if document["format"] > FORMAT:
             raise MixedrecError(
-                f"it has format {document['format']}, and this version reads format {FORMAT}. Upgrade mixedrec."
+                f"it has format {document['format']}, and this version reads {FORMAT}. Upgrade mixedrec."
             )
         names = [name for name in archive.namelist() if name.endswith(".npy")]
         return document, {name.removesuffix(".npy"): _array(archive.read(name)) for name in names}

@@ -83,7 +83,7 @@ def orthonormalise(z: Membership, size: int, weights: Array | None) -> Orthonorm
     k = len(columns)
     basis, live, norms = np.tile(identity(k), (size, 1, 1)), np.empty((size, k)), np.empty((size, k))
 
-    def dot(left: Array, right: Array) -> Array:
+    def dot(left: Array, right: Array) -> np.ndarray:
         return np.bincount(codes, left * right if weights is None else left * right * weights, size)
 
     for j, column in enumerate(columns):

@@ -14,7 +14,8 @@ from scipy import sparse
 from mixedrec.solver.rows import Array, Codes
 
 _ROUNDING = 1e-13
-_USABLE_PIVOT = 1e-4
+_USABLE_PIVOT = 0.1
+_MOST_NOISE = 1e-4
 
 
 def reduce_null_space(
@@ -78,7 +79,7 @@ def _without_noise(
     vectors.sort_indices()
     sizes, lengths = abs(vectors.data), np.diff(vectors.indptr)
     largest = np.maximum.reduceat(sizes, vectors.indptr[:-1])
-    noise = np.clip(noise, _ROUNDING * largest, _USABLE_PIVOT * largest)
+    noise = np.clip(noise, _ROUNDING * largest, _MOST_NOISE * largest)
     small = sizes <= noise.repeat(lengths)
     if spared is not None:
         small &= vectors.indices != spared.repeat(lengths)

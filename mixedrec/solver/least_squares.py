@@ -56,7 +56,8 @@ class LeastSquares:
 
     def __init__(self, rows: Rows, sizes: Sequence[int], order: Codes) -> None:
         self.width = len(order)
-        self.norms, self.beta = np.zeros(self.width), np.zeros(self.width)
+        self.norms: Array = np.zeros(self.width)
+        self.beta = np.zeros(self.width)
         self._nulls: list[tuple[sparse.csr_array, Array]] = []
         rows, self._dense, places = _arrange(rows, sizes)
         plain = next((index for index, z in enumerate(rows.z) if z.values is None), None)
@@ -75,6 +76,8 @@ class LeastSquares:
         sums = sums if plain is None else sums[:, :-1]
         shares = self._absorbed.solve(sums, _TOLERANCE if sums.shape[1] > 1 else 100 * _TOLERANCE)
         p = len(self._dense)
+        triangle: Array
+        spread: Array
         if plain is not None and not rows.x.shape[1]:
             triangle, spread = np.zeros((p + 1, p + 1)), np.zeros(p)
             self.norms[self._dense] = abs(origin) * np.linalg.norm(factors[plain].norms)
@@ -221,7 +224,7 @@ def _residual_triangle(
             table -= picked[:, 0] if z.values is None else np.einsum("nk,nkc->nc", z.values, picked)
         triangles.append(np.linalg.qr(table * np.sqrt(weights)[:, None], mode="r"))
     spread, norms = np.sqrt(squares)
-    return np.linalg.qr(np.concatenate(triangles), mode="r"), spread, norms
+    return np.asarray(np.linalg.qr(np.concatenate(triangles), mode="r")), spread, norms
 
 
 def _independent(columns: Array, floors: Array) -> np.ndarray:

@@ -76,3 +76,11 @@ def test_help_imports_nothing_heavy():
         [sys.executable, "-X", "importtime", "-m", "mixedrec", "--help"], capture_output=True
     )
     assert b"recommend" in done.stdout and b"numpy" not in done.stderr
+
+
+def test_fold_in_learns_a_new_user():
+    new = DATA.head(5).assign(user="new", rating=9.0)
+    new.to_csv("new.csv", index=False)
+    run("fit r.csv --save m")
+    table = pd.read_csv(io.StringIO(run("predict m new.csv --fold-in new.csv")))
+    np.testing.assert_allclose(table.prediction, mr.fold_in(mr.mixedlm(F, DATA).fit(), new).predict(new))

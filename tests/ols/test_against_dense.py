@@ -64,8 +64,7 @@ def check(formula, data, weights):
     assert list(fit.params.index) == list(x)
     assert list(fit.params.dropna().index) == list(stock.params.index)
     assert fit.df_resid == stock.df_resid
-    # Saturated designs can be so badly conditioned that the null vectors lose a digit.
-    np.testing.assert_allclose(fit.params.dropna(), stock.params, 1e-5 if fit.df_resid else 1e-4, 1e-6)
+    np.testing.assert_allclose(fit.params.dropna(), stock.params, rtol=1e-5, atol=1e-6)
     np.testing.assert_allclose(fit.predict(data), stock.fittedvalues, atol=1e-6)
     if fit.df_resid:
         for name in ("bse", "pvalues", "resid"):

@@ -42,7 +42,8 @@ class Numbering:
             factors.setdefault(block.variables, []).append(index)
         self._factors = list(factors.values())
         self.sizes = [len(self.blocks[members[0]].columns) for members in self._factors]
-        positions, places = [self.layout.dense_columns], {}
+        positions = [self.layout.dense_columns]
+        places: dict[int, Codes] = {}
         for members in self._factors:
             columns = np.hstack([self.blocks[index].columns for index in members])
             own = sum(map(len, positions)) + np.arange(columns.size).reshape(columns.shape)

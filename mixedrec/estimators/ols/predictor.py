@@ -95,7 +95,7 @@ class DummyPredictor:
         if unseen == "error" and len(wrong := self.unestimable(rows)):
             label = labelled(np.empty(len(rows)), new).index[wrong[:1]].tolist()[0]
             raise MixedrecError(
-                f"Least squares cannot estimate {len(wrong):,} of these rows, first row {label!r}: no chain of "
+                f"Cannot estimate {len(wrong):,} of these rows, first row {label!r}: no chain of "
                 "fitted rows connects its levels, or it departs from a relation between aliased columns. "
                 'Pass unseen="mean" to use average effects there, or use mr.mixedlm.'
             )

@@ -139,7 +139,7 @@ class OLSResults(StockMethods, upstream.OLSResults):
             if excess.max() > 0:
                 names = self._names[self.is_aliased & matrix[doubtful].any(axis=0)]
                 raise MixedrecError(
-                    f"The hypothesis cannot be tested, because it involves the aliased {list_names(names, 5)}. "
+                    f"The hypothesis cannot be tested: it involves the aliased {list_names(names, 5)}. "
                     "To test a whole term, fit the model without it and use compare_f_test."
                 )
         return contrasts
@@ -286,11 +286,11 @@ class OLSResults(StockMethods, upstream.OLSResults):
             return 1, []
         first, second = (rows.z[index].codes for index in pair)
         labels = components(first, second, [len(blocks[index].levels) for index in pair])
-        return np.count_nonzero(np.bincount(labels) > 1), [blocks[index].name for index in pair]
+        return int(np.sum(np.bincount(labels) > 1)), [blocks[index].name for index in pair]
 
     @property
     def n_components(self) -> int:
-        return int(self._graph[0])
+        return self._graph[0]
 
     @property
     def notes(self) -> list[str]:
@@ -307,7 +307,7 @@ class OLSResults(StockMethods, upstream.OLSResults):
             )
         if self.aliased:
             notes.append(
-                f"Not estimable, and shown as NaN (aliased with earlier columns): {list_names(self.aliased, 8)}."
+                f"Not estimable, so NaN (aliased with earlier columns): {list_names(self.aliased, 8)}."
             )
         if not self.df_resid:
             notes.append("There are as many coefficients as rows, so there are no standard errors.")

@@ -63,7 +63,7 @@ class Effects:
     def __pow__(self, power: int) -> Array:
         if self.results.is_aliased.any():
             raise MixedrecError(
-                "anova_lm would count aliased columns as degrees of freedom. Give it the nested fits instead, "
+                "anova_lm would count aliased columns as degrees of freedom. Give it nested fits, "
                 "as in anova_lm(small, large)."
             )
         model = self.results.model
