@@ -1,5 +1,6 @@
 """The options that choose the data and the model, shared by the commands that read ratings."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, fields
 from functools import wraps
@@ -57,7 +58,8 @@ class Source:
         ids: list[Any] = [name for name in (self.user, self.item) if name]
         rating, parsed = self.rating, parse(self.formula) if self.formula else None
         if parsed:
-            ids = list(parsed.grouping_columns)
+            coded = [n for n in parsed.variables if _only_in_c(quote(n), parsed.text)]
+            ids = [*parsed.grouping_columns, *coded]
             rating = next((str(n) for n in parsed.variables[:1] if quote(n) == parsed.response), None)
 
         def used(names: list[str]) -> list[str]:
@@ -101,6 +103,12 @@ class Source:
         for text in fit.notes if notes else ():
             note(text)
         return fit
+
+
+def _only_in_c(name: str, formula: str) -> bool:
+    """Tell whether a column is used only as ``C(name)``, so that its values are labels."""
+    mentions = re.findall(rf"(\bC\(\s*)?(?<![\w.]){re.escape(name)}(?![\w.])(\s*[,)])?", formula)
+    return bool(mentions) and all(before and after for before, after in mentions)
 
 
 def formula_names() -> dict[str, Any]:

@@ -84,3 +84,9 @@ def test_fold_in_learns_a_new_user():
     run("fit r.csv --save m")
     table = pd.read_csv(io.StringIO(run("predict m new.csv --fold-in new.csv")))
     np.testing.assert_allclose(table.prediction, mr.fold_in(mr.mixedlm(F, DATA).fit(), new).predict(new))
+
+
+def test_labels_in_c_stay_as_written():
+    Path("g.csv").write_text("g,y\n007,1\n007,2\n7,5\n7,6\n")
+    facts = json.loads(run("fit g.csv --method ols --formula y~C(g)-1 --json"))
+    assert facts["fe_params"] == pytest.approx({"C(g)[007]": 1.5, "C(g)[7]": 5.5})

@@ -1,3 +1,4 @@
+import json
 import zipfile
 from pathlib import Path
 
@@ -39,3 +40,17 @@ def test_damaged_and_newer_files(tmp_path):
         archive.writestr("model.json", '{"program": "mixedrec", "format": 2}')
     with pytest.raises(mr.MixedrecError, match="Upgrade"):
         mr.load(tmp_path / "new")
+
+
+@pytest.mark.parametrize(
+    ("part", "change", "message"),
+    [("outcome", {"code": "print(1)"}, "may not"), ("fit", {"effects": []}, "damaged")],
+)
+def test_edited_files(tmp_path, part, change, message):
+    with zipfile.ZipFile(HERE / "format1.zip") as old, zipfile.ZipFile(tmp_path / "edited", "w") as new:
+        document = json.loads(old.read("model.json"))
+        (document | document["spec"])[part].update(change)
+        for name in old.namelist():
+            new.writestr(name, json.dumps(document) if name == "model.json" else old.read(name))
+    with pytest.raises(mr.MixedrecError, match=message):
+        mr.load(tmp_path / "edited")
