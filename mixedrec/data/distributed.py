@@ -17,7 +17,9 @@ from mixedrec.data.wanted import Selection
 from mixedrec.errors import MixedrecError
 
 _ROWS_PER_PARTITION = 2_000_000
-_NEEDS_EXTRA = "This needs Dask and dask.distributed. Install them with: pip install 'dask[dataframe,distributed]'"
+_NEEDS_EXTRA = (
+    "This needs Dask and dask.distributed. Install them with: pip install 'dask[dataframe,distributed]'"
+)
 
 # A file, and for Parquet the row groups to read.
 Part = tuple[str, range | None]

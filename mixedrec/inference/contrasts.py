@@ -25,7 +25,7 @@ from scipy import special
 
 from mixedrec.errors import MixedrecError
 from mixedrec.inference.fit import MixedFit
-from mixedrec.solver.blocks import flat, square_root
+from mixedrec.solver.blocks import inner, square_root, times
 from mixedrec.solver.limits import require_memory
 from mixedrec.solver.rows import Array
 
@@ -152,7 +152,7 @@ def tester_for(fit: MixedFit, method: str) -> Tester:
         return Tester(beta, root)
     parameters, p = fit.problem.parameters, len(beta)
     derivatives = [
-        flat(u).T @ flat(unit @ u)
+        inner(u, times(unit, u))
         for u, basis in zip(point.fixed_scores, parameters.bases, strict=True)
         for unit in basis
     ]

@@ -15,7 +15,7 @@ from typing import ClassVar
 import numpy as np
 from scipy.optimize import brentq
 
-from mixedrec.solver.blocks import flat, outer_sum, times_shared
+from mixedrec.solver.blocks import inner, outer_sum, times_shared
 from mixedrec.solver.criterion import Point
 from mixedrec.solver.rows import Array
 
@@ -62,9 +62,7 @@ class HeldCoefficient(Held):
     @cached_property
     def information(self) -> Array:
         point, directions = self.point, self.parameters.directions(self._scores)
-        fixed = np.concatenate(
-            [flat(d).T @ flat(u) for d, u in zip(directions, point.fixed_scores, strict=True)]
-        )
+        fixed = np.concatenate([inner(d, u) for d, u in zip(directions, point.fixed_scores, strict=True)])
         free = fixed - fixed @ self._direction @ self._direction.T
         h = self.parameters.contract(self._squares)
         products = point.system.gram(directions, 0.0) - free @ free.T

@@ -1,10 +1,17 @@
-"""Algebra on stacks of small matrices, one per level: arrays of shape (levels, k, ...)."""
+"""Algebra on stacks of small matrices, one per level: arrays of shape (levels, k, ...).
+
+NumPy's loops are fast only along a long, contiguous axis, so large stacks are best stored with the levels
+last in memory. These functions accept either order, and return that one where it pays.
+"""
 
 from functools import cache
 
 import numpy as np
 
 from mixedrec.solver.rows import Array
+
+_MANY_LEVELS = 100
+_SMALL_PRODUCT = 100
 
 
 @cache
@@ -14,29 +21,48 @@ def identity(k: int) -> Array:
     return eye
 
 
+def by_level(stack: Array) -> Array:
+    """Return the same stack with the levels last in memory."""
+    if stack.strides[0] == stack.itemsize:
+        return stack
+    return np.ascontiguousarray(stack.transpose(1, 2, 0)).transpose(2, 0, 1)
+
+
 def times(left: Array, right: Array) -> Array:
-    """Multiply level by level. ``matmul`` is several times slower where the inner size is 1."""
-    return left * right if left.shape[-1] == 1 else left @ right
+    """Multiply level by level. ``left`` may be one matrix for all levels."""
+    if left.shape[-1] == 1:
+        return left * right
+    if len(right) < _MANY_LEVELS or left.shape[-2] * left.shape[-1] * right.shape[-1] > _SMALL_PRODUCT:
+        return left @ right
+    if left.ndim == 2:
+        return times_shared(right.mT, left.T).mT
+    return np.einsum("lab,lbc->acl", by_level(left), by_level(right), order="C").transpose(2, 0, 1)
 
 
 def times_shared(stack: Array, matrix: Array) -> Array:
-    """Multiply every level by one matrix, in a single BLAS call."""
+    """Multiply every level by one matrix."""
     if stack.shape[-1] == 1:
         return stack * matrix[0]
-    return (flat(stack) @ matrix).reshape(*stack.shape[:-1], matrix.shape[1])
+    return (matrix.T @ stack.transpose(1, 2, 0)).transpose(2, 0, 1)
 
 
 def flat(stack: Array) -> Array:
-    """View (levels, k, c) as (levels * k, c)."""
+    """Return (levels, k, c) as (levels * k, c)."""
     return stack.reshape(stack.shape[0] * stack.shape[1], stack.shape[2])
+
+
+def inner(left: Array, right: Array) -> Array:
+    """Return the sum over levels of ``left.T @ right``."""
+    if left.shape[1] == 1:
+        return left[:, 0].T @ right[:, 0]
+    return (left.transpose(1, 2, 0) @ right.transpose(1, 0, 2)).sum(axis=0)
 
 
 def outer_sum(left: Array, right: Array) -> Array:
     """Return the sum over levels of ``left @ right.T``, (k, k)."""
-    k = left.shape[1]
-    if k == 1:
-        return np.vdot(left, right).reshape(1, 1)
-    return left.swapaxes(0, 1).reshape(k, -1) @ right.swapaxes(0, 1).reshape(k, -1).T
+    if left.shape[1] == 1:
+        return np.einsum("lac,lbc->ab", left, right)
+    return inner(left.mT, right.mT)
 
 
 def invert(stack: Array) -> tuple[Array, float]:
@@ -49,7 +75,7 @@ def invert(stack: Array) -> tuple[Array, float]:
         determinant = stack[:, :1, :1] * stack[:, 1:, 1:] - stack[:, :1, 1:] * stack[:, 1:, :1]
         inverse = stack[:, ::-1, ::-1].mT * _ADJUGATE_SIGNS / determinant
     else:
-        determinant, inverse = np.linalg.det(stack), np.linalg.inv(stack)
+        determinant, inverse = np.linalg.det(stack), by_level(np.linalg.inv(stack))
     if not determinant.min() > 0:
         raise np.linalg.LinAlgError("a level's block is not positive definite")
     return inverse, float(np.log(determinant).sum())

@@ -7,6 +7,7 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 from mixedrec.errors import MixedrecError
+from mixedrec.solver.border import MOST_BORDER_LEVELS
 from mixedrec.solver.layout import SECONDS_PER_FLOP
 from mixedrec.solver.limits import require_memory
 from mixedrec.solver.problem import Problem
@@ -64,6 +65,10 @@ def _sampled_block(problem: Problem) -> float:
     factors = [
         (f, z) for f, z in zip(problem.all_factors, sample.z, strict=True) if isinstance(z, Membership)
     ]
+    # Small factors could be set aside as a border, so they prove nothing.
+    factors = [(f, z) for f, z in factors if f.n_levels > MOST_BORDER_LEVELS]
+    if len(factors) < 2:
+        return 0.0
     offsets = np.cumsum([0] + [f.n_levels for f, _ in factors])
     nodes = np.array([z.codes + offset for (_, z), offset in zip(factors, offsets, strict=False)])
     edges = (np.ones(nodes[1:].size), (nodes[:-1].ravel(), nodes[1:].ravel()))

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from mixedrec.solver.blocks import flat, times
+from mixedrec.solver.blocks import by_level, flat, times
 from mixedrec.solver.rows import Array, Codes, Factor, FactorRows, Membership, Rows, as_matrix, entries
 from mixedrec.solver.scaling import Scaling
 from mixedrec.solver.shards import RowShards
@@ -26,11 +26,16 @@ _PAIRS_PER_PIECE = 2**16
 
 @dataclass(frozen=True)
 class Pairs:
-    """One factor's part of N in one shard, its transpose, and its entries squared where they are scalars."""
+    """One factor's part of N in one shard, and its transpose.
 
-    matrix: sparse.csr_array | sparse.bsr_array
-    transposed: sparse.csc_array | sparse.bsr_array
-    squared: sparse.csc_array | None
+    For `Coupling.diagonal`, scalar entries also come ``squared``. Otherwise ``blocks`` holds the entries
+    (pairs, k1, k), and the two levels of each pair.
+    """
+
+    matrix: sparse.csr_array
+    transposed: sparse.csc_array
+    squared: sparse.csc_array | None = None
+    blocks: tuple[Array, Codes, Codes] | None = None
 
 
 @dataclass(frozen=True)
@@ -75,7 +80,9 @@ class Coupling:
 
     def forward(self, v: Array) -> Array:
         """Return N v."""
-        return np.concatenate(self.shards.map(_forward, v)).reshape(-1, self.width, v.shape[1])
+        return np.concatenate(self.shards.map(_forward, np.ascontiguousarray(v))).reshape(
+            -1, self.width, v.shape[1]
+        )
 
     def backward(self, w: Array, v: Array | None = None) -> Array:
         """Return N'w, plus links v if given."""
@@ -183,7 +190,10 @@ def _pairs(codes: Codes, own: Array | None, z: FactorRows, shape: tuple[int, int
         squared = transposed if unit else sparse.csc_array((data.ravel() ** 2, indices, indptr), shape[::-1])
         return Pairs(matrix, transposed, squared)
     matrix = sparse.bsr_array((data, indices, indptr), (shape[0] * data.shape[1], shape[1] * data.shape[2]))
-    return Pairs(matrix, matrix.T, None)
+    matrix = matrix.tocsr()
+    return Pairs(
+        matrix, matrix.T, blocks=(by_level(data), np.arange(shape[0]).repeat(np.diff(indptr)), indices)
+    )
 
 
 def _links(rest: list[FactorRows], factors: list[Factor], weights: Array | None) -> sparse.csr_array:
@@ -213,7 +223,8 @@ def _forward(shard: Shard, v: Array) -> Array:
 
 
 def _backward(shard: Shard, w: Array, v: Array | None) -> Array:
-    totals = [part.transposed @ flat(w) for part in shard.parts]
+    columns = np.ascontiguousarray(flat(w))
+    totals = [part.transposed @ columns for part in shard.parts]
     total = totals[0] if len(totals) == 1 else np.concatenate(totals)
     if v is not None and shard.links is not None:
         total += shard.links @ v
@@ -230,21 +241,22 @@ def _diagonal(shard: Shard, shrink: Array) -> list[Array]:
         if part.squared is not None:
             blocks.append((part.squared @ shrink.ravel())[:, None, None])
             continue
-        matrix = part.matrix
-        k = matrix.blocksize[1]
-        total = np.zeros(matrix.shape[1] * k)
-        owners = np.repeat(np.arange(len(shrink)), np.diff(matrix.indptr))
+        assert part.blocks is not None
+        data, owners, levels = part.blocks
+        k = data.shape[2]
+        total = np.zeros((k, k, part.matrix.shape[1] // k))
         for start in range(0, len(owners), _PAIRS_PER_PIECE):
             piece = slice(start, start + _PAIRS_PER_PIECE)
-            data = matrix.data[piece]
-            cells = matrix.indices[piece, None] * k * k + np.arange(k * k)
-            np.add.at(total, cells.ravel(), times(data.mT, times(shrink[owners[piece]], data)).ravel())
-        blocks.append(total.reshape(-1, k, k))
+            own = shrink.transpose(1, 2, 0).take(owners[piece], axis=2).transpose(2, 0, 1)
+            products = times(data[piece].mT, times(own, data[piece]))
+            for a, b in np.ndindex(k, k):
+                total[a, b] += np.bincount(levels[piece], products[:, a, b], total.shape[2])
+        blocks.append(total.transpose(2, 0, 1))
     return blocks
 
 
 def _whole(shard: Shard) -> tuple[sparse.csr_array, sparse.csr_array | None]:
-    parts = [part.matrix.tocsr() for part in shard.parts]
+    parts = [part.matrix for part in shard.parts]
     return parts[0] if len(parts) == 1 else sparse.hstack(parts, format="csr"), shard.links
 
 

@@ -17,7 +17,8 @@ from functools import cached_property
 import numpy as np
 from scipy.linalg import lapack
 
-from mixedrec.solver.blocks import flat, outer_sum, times_shared
+from mixedrec.solver.blocks import inner, outer_sum, times_shared
+from mixedrec.solver.bordered import exact_inverse
 from mixedrec.solver.exact import ExactInverse
 from mixedrec.solver.iterative import IterativeInverse
 from mixedrec.solver.probes import trace_samples
@@ -74,7 +75,7 @@ class Point:
         self.problem = problem = criterion.problem
         probing = criterion.probing
         self.tolerance = 0.0 if probing is None else probing.tolerance
-        self.system = System(problem, relative, ExactInverse if probing is None else IterativeInverse)
+        self.system = System(problem, relative, exact_inverse if probing is None else IterativeInverse)
         self.gram, self.scores = self.system.solve_data(self.tolerance, criterion.from_rows)
         del self.scores[len(problem.factors) :]
         triangle, failed = lapack.dpotrf(self.gram)
@@ -152,9 +153,7 @@ class Point:
     def products_within(self, tolerance: float) -> Array:
         """Return a'E_i Z'PZ E_j a, which is half the second derivative of r in theta."""
         directions = self.problem.parameters.directions(self.residual_scores)
-        fixed = np.concatenate(
-            [flat(d).T @ flat(u) for d, u in zip(directions, self.fixed_scores, strict=True)]
-        )
+        fixed = np.concatenate([inner(d, u) for d, u in zip(directions, self.fixed_scores, strict=True)])
         return self.system.gram(directions, tolerance) - fixed @ fixed.T
 
     @cached_property

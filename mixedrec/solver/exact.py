@@ -11,7 +11,7 @@ and the blocks of Z1'V^-1 Z1 are JA - J (N Sigma N') J'.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
 
 import numpy as np
@@ -43,18 +43,30 @@ class ExactInverse:
             self._information = self._assemble([system.problem.sums.zz[i] for i in self._coupling.rest])
             self._rotate(self._information, self._axes)
             self._root = self._information.copy()
-            diagonal = layout.row_start + layout.position
+            diagonal = layout.cell(np.arange(layout.size), np.arange(layout.size))
             self._root[diagonal] += 1 / prior
-            for group in layout.groups:
-                _invert_cholesky(group.view(self._root))
+            self._factorise()
         self.log_determinant = float(np.log(prior / self._root[diagonal] ** 2).sum())
 
-    def _threads(self):  # type: ignore[no-untyped-def]
+    def _factorise(self) -> None:
+        for group in self.layout.groups:
+            invert_cholesky(group.view(self._root))
+
+    def _threads(self) -> AbstractContextManager:
         return blas_threads(True) if self.layout.largest_block >= _SMALLEST_FOR_THREADS else nullcontext()
 
     def _assemble(self, own: Sequence[Array]) -> Array:
+        layout, storage = self.layout, np.zeros(self.layout.n_cells)
+        self._scatter(storage)
+        for cells, blocks in zip(layout.level_cells, own, strict=True):
+            storage[cells] += blocks
+        if layout.links is not None:
+            storage[layout.link_cells] += layout.links.data
+        return storage
+
+    def _scatter(self, storage: Array) -> None:
+        """Fill the storage with -N'KN."""
         layout, shrink = self.layout, self._first.shrink
-        storage = np.zeros(layout.n_cells)
         dense_blocks = {}
         for panel in layout.panels:
             size = panel.rows.shape[1]
@@ -67,11 +79,6 @@ class ExactInverse:
         for bucket in layout.buckets:
             products = times(bucket.values.mT, times(-shrink[bucket.levels], bucket.values))
             np.add.at(storage, bucket.cells().ravel(), products.ravel())
-        for cells, blocks in zip(layout.level_cells, own, strict=True):
-            storage[cells] += blocks
-        if layout.links is not None:
-            storage[layout.link_cells] += layout.links.data
-        return storage
 
     def _rotate(self, storage: Array, axes: Sequence[Array]) -> None:
         """Replace M by U'MU."""
@@ -81,12 +88,15 @@ class ExactInverse:
                 side[blocks, positions] = axes[factor].T @ side[blocks, positions]
 
     def _turn(self, columns: Array, back: bool) -> Array:
-        if not self.layout.wide_levels:
+        if all(len(u) == 1 for u in self._axes):
             return columns
         return self._coupling.times([u if back else u.T for u in self._axes], columns)
 
     def _root_times(self, columns: Array, transposed: bool) -> Array:
-        product = np.empty_like(columns)
+        return self._blocks_times(columns, transposed)
+
+    def _blocks_times(self, columns: Array, transposed: bool) -> Array:
+        product = np.zeros(columns.shape)
         for group in self.layout.groups:
             root = group.view(self._root)
             product[group.columns] = times(root.mT if transposed else root, columns[group.columns])
@@ -103,12 +113,23 @@ class ExactInverse:
     @cached_property
     def _inverted(self) -> tuple[Array, list[Array]]:
         """Sigma in the original axes, and the summed diagonal blocks of Zr'V^-1 Zr."""
-        layout = self.layout
         sigma = self._root.copy()
         with self._threads():
-            for group in layout.groups:
-                _square(group.view(sigma))
-        diagonal = np.empty(layout.size)
+            self._square(sigma)
+        sums = self._block_sums(sigma)
+        traces = [u @ (s / g) @ u.T for u, s, g in zip(self._axes, sums, self._variances, strict=True)]
+        self._rotate(sigma, [u.T for u in self._axes])
+        del self._information
+        return sigma, traces
+
+    def _square(self, sigma: Array) -> None:
+        for group in self.layout.groups:
+            _square_triangles(group.view(sigma))
+
+    def _block_sums(self, sigma: Array) -> list[Array]:
+        """Return the summed diagonal blocks of H Sigma."""
+        layout = self.layout
+        diagonal = np.zeros(layout.size)
         for group in layout.groups:
             diagonal[group.columns] = np.vecdot(group.view(self._information), group.view(sigma))
         sums = [
@@ -118,10 +139,7 @@ class ExactInverse:
         for factor, group, blocks, positions in layout.wide_levels:
             rows = (group.view(storage)[blocks, positions] for storage in (self._information, sigma))
             sums[factor] += outer_sum(*rows)
-        traces = [u @ (s / g) @ u.T for u, s, g in zip(self._axes, sums, self._variances, strict=True)]
-        self._rotate(sigma, [u.T for u in self._axes])
-        del self._information
-        return sigma, traces
+        return sums
 
     @cached_property
     def spill(self) -> Array:
@@ -160,7 +178,8 @@ class ExactInverse:
     def between(self, rows: Codes, columns: Codes) -> Array:
         """Return Sigma[rows, columns], entry by entry."""
         layout = self.layout
-        joined = layout.block[rows] == layout.block[columns]
+        first, second = layout.block[rows], layout.block[columns]
+        joined = (first == second) | (first < 0) | (second < 0)
         return self._inverted[0][layout.cell(rows, columns) * joined] * joined
 
     def coupled(self, rows: Codes, columns: Codes) -> Array:
@@ -180,7 +199,7 @@ def _spectrum(covariance: Array) -> tuple[Array, Array]:
     return (covariance[0], identity(1)) if len(covariance) == 1 else np.linalg.eigh(covariance)
 
 
-def _invert_cholesky(stack: Array) -> None:
+def invert_cholesky(stack: Array) -> None:
     """Replace each block C by the inverse of its lower Cholesky factor."""
     if len(stack) > 1 and stack.shape[1] < _SMALLEST_FOR_LAPACK:
         stack[:] = np.linalg.inv(np.linalg.cholesky(stack))
@@ -191,7 +210,7 @@ def _invert_cholesky(stack: Array) -> None:
             raise np.linalg.LinAlgError("the Schur complement is not positive definite")
 
 
-def _square(stack: Array) -> None:
+def _square_triangles(stack: Array) -> None:
     """Replace each lower triangular block R by R'R."""
     if stack.shape[1] < _TILE:
         stack[:] = times(stack.mT, stack)

@@ -22,7 +22,9 @@ from mixedrec.solver.starts import may_have_rival_peak, moment_start, other_star
 from mixedrec.solver.threads import blas_threads
 
 # Newton decrements, each twice a squared distance in standard errors.
-_CONVERGED = 1e-11
+_CONVERGED = 1e-10
+_ONE_CHEAP_STEP = 1e-7
+_ONE_COSTLY_STEP = 1e-4
 _STALLED_AT_OPTIMUM = 1e-5
 _ONE_EXACT_STEP = 2e-3
 _ONE_PROBED_STEP = 0.02
@@ -130,16 +132,16 @@ class _Run:
         iterations = 10 if len(coupling.rest) == 1 else 60
         return iterations * (_SECONDS_PER_PRODUCT_ENTRY * coupling.n_entries + 2e-5)
 
-    def _search(self, best: Descent[Point], probing: Probing | None, tolerance: float) -> Descent[Point]:
+    def _search(self, best: Descent[Point], tolerance: float) -> Descent[Point]:
         """Descend from other starts, and keep the lowest deviance."""
         peaks = [best.point] if best.converged else []
         for start in other_starts(self.problem, best.point.relative):
             with suppress(np.linalg.LinAlgError):
-                other = self._descend(start, probing, tolerance, known=peaks)
+                other = self._descend(start, None, tolerance, known=peaks)
                 assert other.point.deviance is not None and best.point.deviance is not None
                 if other.converged:
                     peaks.append(other.point)
-                if other.point.deviance < best.point.deviance - 1e-7:
+                if other.point.deviance < best.point.deviance - 1e-6:
                     best = other
         return best
 
@@ -149,20 +151,20 @@ class _Run:
         if seconds > _RESTART_SECONDS and seconds > 4 * problem.parameters.width * self._product_seconds():
             with suppress(ConvergenceError, np.linalg.LinAlgError):
                 return self._exact_last(start)
-        descent = self._descend(start, None, _CONVERGED)
-        seconds += 2e-8 * sum(zz.size for zz in problem.sums.zz)
-        if (
-            search
-            and seconds < _RESTART_SECONDS
-            and (not descent.converged or may_have_rival_peak(descent.point))
-        ):
-            descent = self._search(descent, None, _CONVERGED)
+        cheap = seconds + 2e-8 * sum(zz.size for zz in problem.sums.zz) < _RESTART_SECONDS
+        tolerance = _ONE_CHEAP_STEP if cheap else _ONE_COSTLY_STEP
+        descent = self._descend(start, None, tolerance)
+        if search and cheap and (not descent.converged or may_have_rival_peak(descent.point)):
+            descent = self._search(descent, tolerance)
         point, step = descent.point, descent.step
-        converged = step.decrement < _STALLED_AT_OPTIMUM
+        converged = descent.converged or step.decrement < _STALLED_AT_OPTIMUM
         if point.relative.max() > _NO_RESIDUAL and not descent.converged:
             raise _no_residual(problem)
-        if converged and step.at_boundary.any():
-            point = point.criterion(step.landing())
+        # The last step needs no derivatives at its end.
+        if converged and (step.at_boundary.any() or step.decrement > _CONVERGED):
+            landed = point.criterion(step.landing())
+            assert landed.deviance is not None and point.deviance is not None
+            point = landed if landed.deviance < point.deviance + _STALLED_AT_OPTIMUM else point
         assert point.deviance is not None
         return estimates_at(point, point.deviance, 0.0, "exact", converged, self.n_steps)
 

@@ -2,20 +2,22 @@
 
 H is block diagonal over the connected parts of the design, so a nested model has many small blocks and a
 crossed one a single large block. All lie in one flat array, grouped by size: entry (i, j) is at
-``row_start[i] + position[j]``. An eliminated level touches few columns, and is then scattered entry by
+``row_start[i] + position[j]``. Where a few columns tie small blocks together, they form a border, and their
+entries follow as one strip. An eliminated level touches few columns, and is then scattered entry by
 entry with others of like degree, or many, and is then a dense row for BLAS.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
+from mixedrec.solver.border import split_off_border
 from mixedrec.solver.coupling import Coupling
 from mixedrec.solver.rows import Array, Codes
 
@@ -27,6 +29,8 @@ _SMALLEST_DENSE = 96
 _CELLS_PER_BUCKET = 2**17
 _CELLS_PER_PANEL = 2**22
 _DEGREE_STEP = 1.12
+_WORTH_A_BORDER = 0.004
+_SPARSE_PRODUCTS = 500
 
 
 @dataclass(frozen=True)
@@ -42,15 +46,14 @@ class Group:
 
 @dataclass(frozen=True)
 class Bucket:
-    """Eliminated levels with about d entries: their values (levels, k, d), padded with zeros."""
+    """Eliminated levels with about d entries: their values (levels, k, d), padded with zeros.
+
+    ``cells()`` gives the flat places of their products, (levels, d, d).
+    """
 
     levels: Codes
     values: Array
-    row_start: Codes
-    position: Codes
-
-    def cells(self) -> Codes:
-        return self.row_start[:, :, None] + self.position[:, None, :]
+    cells: Callable[[], Codes]
 
 
 @dataclass(frozen=True)
@@ -71,13 +74,24 @@ class Layout:
             np.arange(span.start, span.stop).reshape(shape)
             for span, shape in zip(coupling.spans, coupling.shapes, strict=True)
         ]
-        self.block = self._components()
-        self.block_size = np.bincount(self.block)[self.block]
-        order = np.lexsort((self.block, self.block_size))
+        self._place(self._components())
+        if self.seconds > _WORTH_A_BORDER and (labels := self._bordered_blocks()) is not None:
+            plain, seconds = self.block, self.seconds
+            self._place(labels)
+            if self.seconds > seconds / 2:
+                self._place(plain)
+
+    def _place(self, block: Codes) -> None:
+        """Lay out the storage, given each column's block: -1 for the border."""
+        self.block, self.border = block, np.flatnonzero(block < 0)
+        self.block_size = np.bincount(block + 1)[block + 1] * (block >= 0)
+        order = np.lexsort((block, self.block_size))[len(self.border) :]
         sizes = self.block_size[order]
-        self.row_start, self.position = np.empty((2, self.size), dtype=np.intp)
+        self.row_start, self.position = np.zeros((2, self.size), dtype=np.intp)
         self.row_start[order] = np.cumsum(sizes) - sizes
-        self.n_cells = int(sizes.sum())
+        self.position[self.border] = np.arange(len(self.border))
+        self._strip_start = int(sizes.sum())
+        self.n_cells = self._strip_start + self.size * len(self.border)
         self.groups = []
         for columns in np.split(order, np.flatnonzero(np.diff(sizes)) + 1):
             size, start = self.block_size[columns[0]], self.row_start[columns[0]]
@@ -88,9 +102,25 @@ class Layout:
         reach = self.block_size[self._first_column] * 1.0
         scattered = _SECONDS_PER_SCATTER * (self.degree * 1.0) ** 2
         dense = 2 * SECONDS_PER_FLOP * self.width * reach**2 + _SECONDS_PER_SCATTER * reach
-        self._dense = (dense < scattered) & (reach >= _SMALLEST_DENSE)
+        self._dense = (dense < scattered) & (reach >= _SMALLEST_DENSE) & (not len(self.border))
         self.largest_block = int(sizes[-1])
-        self.seconds = SECONDS_PER_FLOP * float(sizes @ (sizes * 1.0)) + np.minimum(dense, scattered).sum()
+        flops = float(sizes @ (sizes * 1.0)) + 6.0 * self.size * len(self.border) ** 2
+        self.seconds = SECONDS_PER_FLOP * flops + np.where(self._dense, dense, scattered).sum()
+
+    def _bordered_blocks(self) -> Codes | None:
+        n_links = 0 if self.links is None else self.links.nnz
+        if (self.degree * 1.0) @ self.degree + n_links > _SPARSE_PRODUCTS * self.size:
+            return None
+        widths = np.concatenate([np.full(len(c), c.shape[1]) for c in self.level_columns])
+        level, rows = np.arange(len(widths)).repeat(widths), self.matrix[:: self.width]
+        rows = sparse.csr_array(
+            (np.ones(rows.nnz), level[rows.indices], rows.indptr), (rows.shape[0], len(widths))
+        )
+        graph = rows.T @ rows
+        if self.links is not None:
+            graph += sparse.csc_array((np.ones(n_links), level[np.array(self.links.coords)]), graph.shape)
+        blocks = split_off_border(graph.T)
+        return None if blocks is None else blocks[level]
 
     def _components(self) -> Codes:
         if self.size <= ALWAYS_ONE_BLOCK:
@@ -108,8 +138,17 @@ class Layout:
         return connected_components(graph, directed=False)[1][: self.size]
 
     def cell(self, rows: Codes, columns: Codes) -> Codes:
-        """Return the flat places of entries that lie within a block."""
-        return self.row_start[rows] + self.position[columns]
+        """Return the flat places of entries that lie within a block, or have a side in the border."""
+        if not len(self.border):
+            return self.row_start[rows] + self.position[columns]
+        in_strip = self._strip_start + len(self.border) * np.arange(self.size)
+        start = np.where(self.block[columns] < 0, in_strip[rows], self.row_start[rows])
+        mirrored = (self.block[rows] < 0) & (self.block[columns] >= 0)
+        return np.where(mirrored, in_strip[columns] + self.position[rows], start + self.position[columns])
+
+    def strip(self, storage: Array) -> Array:
+        """View the border's columns, (q, border)."""
+        return storage[self._strip_start :].reshape(self.size, -1)
 
     @cached_property
     def level_cells(self) -> list[Codes]:
@@ -138,7 +177,10 @@ class Layout:
             real = slots < self.degree[levels, None, None]
             at = self.matrix.indptr[self._rows(levels)][:, :, None] + slots * real
             columns = self.matrix.indices[at[:, 0]]
-            yield Bucket(levels, self.matrix.data[at] * real, self.row_start[columns], self.position[columns])
+            cells: Callable[[], Codes] = partial(self.cell, columns[:, :, None], columns[:, None, :])
+            if len(self.border):  # these are few, and slower to work out
+                cells = partial(np.asarray, cells())
+            yield Bucket(levels, self.matrix.data[at] * real, cells)
 
     @cached_property
     def panels(self) -> list[Panel]:
@@ -166,6 +208,8 @@ class Layout:
                 for group in self.groups:
                     size = group.columns.shape[1]
                     own = columns[self.block_size[columns[:, 0]] == size]
+                    if not len(own):
+                        continue
                     blocks = (self.row_start[own[:, :1]] - group.cells.start) // size**2
                     found.append((index, group, blocks, self.position[own]))
         return found

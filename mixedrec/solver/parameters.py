@@ -74,10 +74,14 @@ class Parameters:
 
     def directions(self, scores: Sequence[Array]) -> list[Array]:
         """Return E_i a per factor, (levels, k, parameters * r), for a (levels, k, r); i varies slowest."""
-        return [
-            a if a.shape[1] == 1 else np.einsum("iab,lbr->lair", basis, a).reshape(*a.shape[:2], -1)
-            for basis, a in zip(self.bases, scores, strict=False)
-        ]
+        directions = []
+        for basis, a in zip(self.bases, scores, strict=False):
+            n_levels, k, r = a.shape
+            if k > 1:
+                products = basis.swapaxes(0, 1).reshape(-1, k) @ a.transpose(1, 2, 0).reshape(k, r * n_levels)
+                a = products.reshape(k, len(basis) * r, n_levels).transpose(2, 0, 1)
+            directions.append(a)
+        return directions
 
 
 parameters_for = lru_cache(maxsize=64)(Parameters)

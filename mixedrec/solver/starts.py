@@ -14,6 +14,9 @@ from mixedrec.solver.rows import Array
 _WELL_DETERMINED = 4.0
 _ALWAYS_SEARCHED_LEVELS = 150
 _RANDOM_STARTS = 4
+_BEYOND_DOUBT = 10.0
+_SCAN_POINTS = 24
+_RIVAL_REACH = 10.0
 
 
 def moment_start(problem: Problem) -> Array:
@@ -39,9 +42,33 @@ def may_have_rival_peak(point: Point) -> bool:
         return False
     if sum(factor.n_levels for factor in problem.factors) <= _ALWAYS_SEARCHED_LEVELS:
         return True
+    if problem.parameters.width == len(problem.factors):
+        return any(_second_dip(point, factor) for factor in range(len(problem.factors)))
     values, axes = problem.parameters.eigen(point.relative)
     pieces = problem.parameters.pack(axes.T[:, :, None] * axes.T[:, None, :]) * values[:, None]
     return np.vecdot(pieces @ point.information, pieces).min() / 2 < _WELL_DETERMINED**2
+
+
+def _second_dip(point: Point, factor: int) -> bool:
+    """Scan one variance as if the factor's levels were independent, which takes no factorisation.
+
+    Adding d to the variance of a level with information m and score a adds log(1 + d m) to log|V|, and
+    takes d a^2 / (1 + d m) from the penalised sum of squares.
+    """
+    here = point.relative[factor, factor]
+    if here**2 * point.information[factor, factor] / 2 > _BEYOND_DOUBT**2:
+        return False
+    information = point.system.levels(factor).information[:, 0, 0]
+    grid = np.geomspace(0.02 / point.problem.sums.zz[factor].max(), 100 * max(here, 1), _SCAN_POINTS)
+    changes = np.append(0, grid) - here
+    growth = np.maximum(1 + changes[:, None] * information, 1e-12)
+    taken = changes * ((1 / growth) @ point.residual_scores[factor][:, 0, 0] ** 2) / point.penalised_rss
+    rise = np.log(growth).sum(axis=1) + point.df * np.log(np.maximum(1 - taken, 1e-12))
+    # The scan is rough, so a stretch that merely levels off within reach also counts.
+    outward = np.where(changes[1:] + changes[:-1] > 0, 1, -1) * np.diff(rise)
+    distance = abs(changes[1:] + changes[:-1]) / 2 * np.sqrt(abs(point.information[factor, factor]) / 2)
+    within_reach = np.minimum(rise[1:], rise[:-1]) < _RIVAL_REACH
+    return bool((within_reach & (distance > 1) & ((outward < 0) | (rise[1:] < 0.25))).any())
 
 
 def other_starts(problem: Problem, found: Array) -> Iterator[Array]:

@@ -36,8 +36,8 @@ def find_sums(shards: RowShards, factors: Sequence[Factor], scaling: Scaling) ->
     tables = [table.transpose(2, 0, 1) for table in tables]
     return Sums(
         tt,
-        tuple(np.ascontiguousarray(table[:, :, width:]) for table in tables),
-        tuple(np.ascontiguousarray(table[:, :, :width]) for table in tables),
+        tuple(table[:, :, width:] for table in tables),
+        tuple(table[:, :, :width] for table in tables),
         tuple(counts),
     )
 

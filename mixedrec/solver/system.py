@@ -18,7 +18,7 @@ from typing import Protocol
 
 import numpy as np
 
-from mixedrec.solver.blocks import flat, identity, invert, times, times_shared
+from mixedrec.solver.blocks import by_level, flat, identity, inner, invert, times, times_shared
 from mixedrec.solver.problem import Problem
 from mixedrec.solver.rows import Array
 from mixedrec.solver.sums import residual_products
@@ -79,6 +79,10 @@ class System:
         at = self.problem.eliminated
         return [*rest[:at], first, *rest[at:]]
 
+    def levels(self, factor: int) -> Levels:
+        at = self.problem.eliminated
+        return self.first if factor == at else self.rest[factor - (factor > at)]
+
     def off_diagonal(self, v: Array) -> Array:
         """Return H_off v."""
         product = self.coupling.through(self.first.shrink, v)
@@ -90,19 +94,20 @@ class System:
         sums, first = self.problem.sums, self.first
         zt = sums.zt[self.problem.eliminated]
         shrunk = times(first.shrink, zt)
-        gram: Array = sums.tt - flat(zt).T @ flat(shrunk)
+        gram: Array = sums.tt - inner(zt, shrunk)
         rest: list[Array] = []
         if self.inverse is not None:
             coupling = self.coupling
             c = coupling.join([sums.zt[index] for index in coupling.rest]) - coupling.backward(shrunk)
             effects, explained = self.inverse.solve(c, gram.diagonal(), tolerance)
             gram -= explained
-            spilled = coupling.forward(effects)
+            spilled = by_level(coupling.forward(effects))
             zt = zt - spilled
             c -= coupling.backward(-times(first.shrink, spilled), effects)
             c -= coupling.times(self._absorbed, effects)
             rest = [
-                times(levels.damp, part) for levels, part in zip(self.rest, coupling.split(c), strict=True)
+                times(levels.damp, by_level(part))
+                for levels, part in zip(self.rest, coupling.split(c), strict=True)
             ]
         scores = self.in_order(times(first.damp, zt), rest)
         if from_rows or gram.diagonal().min() < _CANCELLED:
@@ -111,7 +116,7 @@ class System:
 
     def _gram_from_rows(self, scores: list[Array]) -> Array:
         effects = [g @ a for g, a in zip(self.covariances, scores, strict=True)]
-        penalty = sum(flat(a).T @ flat(b) for a, b in zip(scores, effects, strict=True))
+        penalty = sum(inner(a, b) for a, b in zip(scores, effects, strict=True))
         return self.problem.rows.sum(residual_products, self.problem.scaling, effects) + penalty
 
     def gram(self, directions: Sequence[Array], tolerance: float) -> Array:
@@ -121,8 +126,7 @@ class System:
         gram = np.zeros((edges[-1], edges[-1]))
         at = self.problem.eliminated
         for index, (d, span) in enumerate(zip(directions, spans, strict=True)):
-            levels = self.first if index == at else self.rest[index - (index > at)]
-            gram[span, span] = flat(d).T @ flat(times(levels.information, d))
+            gram[span, span] = inner(d, times(self.levels(index).information, d))
         if self.inverse is None:
             return gram
         coupling = self.coupling

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy import sparse
 
-from mixedrec.solver import layout, shards
+from mixedrec.solver import border, layout, shards
 from mixedrec.solver.criterion import Criterion, Probing
 from mixedrec.solver.estimates import estimates_at
 from mixedrec.solver.fit import fit
@@ -113,6 +113,25 @@ def test_dense_rows_and_shards_change_nothing(name, monkeypatch):
     assert problem.layout.panels and len(problem.coupling.shards.items) > 2
     assert_allclose(other.deviance, plain.deviance, rtol=1e-12)
     assert_allclose(other.slope, plain.slope, rtol=1e-8, atol=1e-9)
+
+
+@pytest.mark.parametrize("name", ["three factors", "nested", "one large block", "crossed slopes"])
+@pytest.mark.parametrize("singular", [False, True])
+def test_a_border_changes_nothing(name, singular, monkeypatch):
+    def evaluate(problem, rows):
+        point = Criterion(problem, True)(random_covariance(problem, 4, singular))
+        posterior = Posterior(problem, estimates_at(point, point.deviance, 0.0, "exact", True, 0))
+        shuffled = tuple(Membership(np.roll(z.codes, shift), z.values) for shift, z in enumerate(rows.z))
+        variances = posterior.prediction_variance(Rows(rows.y, rows.x, shuffled))
+        return point.deviance, point.slope, point.information, variances
+
+    plain = evaluate(*build(name, weighted=True)[:2])
+    monkeypatch.setattr(border, "_LARGEST_BLOCK", 5)
+    problem, rows, _ = build(name, weighted=True)
+    problem.layout._place(problem.layout._bordered_blocks())
+    assert 0 < len(problem.layout.border) < problem.layout.size
+    for found, expected in zip(evaluate(problem, rows), plain, strict=True):
+        assert_allclose(found, expected, rtol=1e-8, atol=1e-8)
 
 
 @pytest.mark.parametrize("with_groups", [True, False])

@@ -8,7 +8,7 @@ import numpy as np
 from statsmodels.regression.mixed_linear_model import MixedLMParams
 
 from mixedrec.errors import MixedrecError
-from mixedrec.solver.blocks import flat
+from mixedrec.solver.blocks import inner
 from mixedrec.solver.choice import choose_solver
 from mixedrec.solver.criterion import Criterion, Point
 from mixedrec.solver.curvature import expected_information
@@ -53,7 +53,7 @@ class Likelihood:
         point, parameters = self.point, self.problem.parameters
         directions = parameters.directions(point.residual_scores)
         crossed = np.concatenate(
-            [flat(d).T @ flat(s)[:, :-1] for d, s in zip(directions, point.scores, strict=True)]
+            [inner(d, s[:, :, :-1]) for d, s in zip(directions, point.scores, strict=True)]
         )
         # Half the second derivative, and half the first, of the penalised sum of squares.
         second = np.block([[point.gram[:-1, :-1], crossed.T], [crossed, point.system.gram(directions, 0.0)]])
