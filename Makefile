@@ -20,6 +20,10 @@ lint: $(INSTALLED)
 reports: $(INSTALLED)
 	$(BIN)/python reports/build.py
 
+benchmark: $(INSTALLED)
+	PYTHON=$(BIN)/python benchmarks/install_peers.sh $(BIN)/python -m benchmarks.run
+	$(BIN)/python -m benchmarks.publish
+
 $(INSTALLED): setup.cfg pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet --editable ".[dev]"

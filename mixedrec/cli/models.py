@@ -78,7 +78,7 @@ def predict(model: str, file: str, output: str | None, bounds: Any, fold_in: str
     is_ols = fitted.method == "OLS"
     if unseen and not is_ols:
         raise MixedrecError("--unseen is for least squares. Here an unseen ID has an effect of zero.")
-    spec = fitted.spec if is_ols else fitted.record.spec
+    spec = fitted.spec
     ids = [name for factor in spec.random for name in factor.by]
     for variable in spec.fixed.variables.values():
         if variable.levels is not None and variable.expression.code is None and variable.levels.dtype != bool:
@@ -104,7 +104,7 @@ def intervals(source: Source, new: str, output: str | None, bounds: Any) -> None
 
     check_output(output, source.file, new)
     fitted = source.fit(*source.read())
-    data = read_ratings(new, [name for factor in fitted.record.spec.random for name in factor.by])
+    data = read_ratings(new, [name for factor in fitted.spec.random for name in factor.by])
     emit(data.join(fitted.get_prediction(data, bounds=bounds).summary_frame(), lsuffix="_input"), output)
 
 

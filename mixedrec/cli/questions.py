@@ -52,8 +52,8 @@ def evaluate(source: Source, time: str | None, output: str | None, **options: An
     if options["by"] == "time" and time is None:
         time = "timestamp"
     result = mr.cross_validate(*source.read(time), time=time, **options, **_options(source))
-    for text in getattr(result, "notes", ()):
-        note(text)
+    for method, reason in result.skipped.items():
+        note(f"{method} is left out. {reason}")
     emit(result.summary.rename_axis("method"), output)
 
 

@@ -78,6 +78,11 @@ class Record:
         return 0 if term is None else spec.names.index(term)
 
 
+def dropped_notes(n_dropped: int) -> list[str]:
+    rows = "1 row was" if n_dropped == 1 else f"{n_dropped:,} rows were"
+    return [f"{rows} dropped for missing values."] if n_dropped else []
+
+
 class Fitted:
     """A fit's estimates, effects and predictions. Subclasses supply ``record`` and the methods that raise."""
 
@@ -93,6 +98,11 @@ class Fitted:
     def level_covariances(self, factor: int) -> Array:
         """Return the covariance of each level's effects about their estimates, (levels, k, k)."""
         raise NotImplementedError
+
+    @property
+    def spec(self) -> Spec:
+        """What encodes new rows."""
+        return self.record.spec
 
     @property
     def n_dropped(self) -> int:
@@ -187,10 +197,7 @@ class Fitted:
     @property
     def notes(self) -> list[str]:
         """Plain sentences on what was left out of the fit, or is unusual about it."""
-        notes = []
-        if self.n_dropped:
-            rows = "1 row was" if self.n_dropped == 1 else f"{self.n_dropped:,} rows were"
-            notes.append(f"{rows} dropped for missing values.")
+        notes = dropped_notes(self.n_dropped)
         if aliased := self.aliased:
             notes.append(f"Dropped as aliased (a combination of earlier columns): {list_names(aliased)}.")
         return notes

@@ -15,15 +15,15 @@ import pandas as pd
 from scipy import sparse, special
 
 from mixedrec.errors import MixedrecError
-from mixedrec.estimators.predictor import Bounds, clip, linear_predictor
+from mixedrec.estimators.predictor import Bounds, clip, linear_predictor, read_bounds
 from mixedrec.formula.table import as_numbers, as_table, is_sequence
+from mixedrec.inference.contrasts import require_level
 from mixedrec.solver.rows import Array, Membership, Rows, as_matrix, entries
 
 
 def normal_quantile(alpha: float) -> float:
     """Return the half-width, in standard errors, of a two-sided interval."""
-    if not 0 < alpha < 1:
-        raise MixedrecError(f"alpha must lie between 0 and 1, such as 0.05 for 95% intervals, not {alpha!r}.")
+    require_level(alpha)
     return float(special.ndtri(1 - alpha / 2))
 
 
@@ -67,7 +67,7 @@ class Prediction:
 def get_prediction(fit: Any, new: Any, weights: Any, bounds: Bounds, random: bool | None) -> Prediction:
     """See `Fitted.get_prediction`."""
     record, design = fit.record, fit.design
-    clip(np.empty(0), bounds)
+    read_bounds(bounds)
     random = record.random_by_default if random is None else random
     rows = design.rows if new is None else record.spec.encode(new, random=random)
     mean = linear_predictor(rows, record.predictor.beta, record.effects if random else ())

@@ -1,4 +1,4 @@
-"""Models read from a file: estimates and predictions, without the training rows."""
+"""Models read from a file, or folded in: estimates and predictions, without the training rows."""
 
 from __future__ import annotations
 
@@ -25,8 +25,8 @@ class NeedsRows(MixedrecError, AttributeError):
 
 def _missing(name: str, original: type) -> AttributeError:
     if name.startswith("_") or not (hasattr(original, name) or name in ("model", "design")):
-        return AttributeError(f"A loaded model has no attribute {name!r}.")
-    return NeedsRows(f"{name} needs the training rows, which a saved model does not hold. Fit it again.")
+        return AttributeError(f"The model has no attribute {name!r}.")
+    return NeedsRows(f"{name} needs the training rows, which a saved or folded-in model lacks. Fit it again.")
 
 
 def _check(array: np.ndarray, shape: tuple[int, ...], kinds: str = "f") -> None:

@@ -26,10 +26,10 @@ def linear_predictor(rows: Rows, beta: Array, effects: Sequence[Array]) -> Array
     return values
 
 
-def clip(values: Array, bounds: Bounds) -> Array:
-    """Clip to ``bounds``, of which either end may be None."""
+def read_bounds(bounds: Bounds) -> tuple[float, float]:
+    """Return the two ends, of which a missing one is infinite. Callers use it to refuse bad bounds early."""
     if bounds is None:
-        return values
+        return -np.inf, np.inf
     try:
         low, high = (
             sign * np.inf if end is None else float(end) for sign, end in zip((-1, 1), bounds, strict=True)
@@ -38,7 +38,11 @@ def clip(values: Array, bounds: Bounds) -> Array:
         low = high = np.nan
     if not low <= high:
         raise MixedrecError(f"bounds must be (lowest, highest), such as (1, 5), not {bounds!r}.")
-    return np.clip(values, low, high)
+    return low, high
+
+
+def clip(values: Array, bounds: Bounds) -> Array:
+    return values if bounds is None else np.clip(values, *read_bounds(bounds))
 
 
 def labelled(values: Array, new: Any) -> pd.Series:

@@ -54,13 +54,12 @@ def save(fitted: Any, path: str | PathLike[str]) -> None:
     """Write a fit's estimates to ``path``, atomically."""
     if fitted.method == "OLS":
         content = _ols_content(fitted)
-        spec = fitted.spec if isinstance(fitted, LoadedOLS) else fitted.design.spec
     else:
         record = fitted.record
-        spec, content = record.spec, {name: getattr(record, name) for name in _RECORD}
+        content = {name: getattr(record, name) for name in _RECORD}
         content["facts"] = list(record.facts.items())
         content["level_covariances"] = [fitted.level_covariances(i) for i in range(len(record.effects))]
-    state, arrays = spec.to_state()
+    state, arrays = fitted.spec.to_state()
     content = {name: dump(value, arrays) for name, value in (content | {"notes": fitted.notes}).items()}
     document = {"program": "mixedrec", "format": FORMAT, "spec": state, "fit": content}
     with atomic_path(path) as temporary, zipfile.ZipFile(temporary, "w") as archive:

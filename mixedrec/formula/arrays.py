@@ -83,7 +83,7 @@ def design_from_arrays(
             (spec, Membership(grouped.codes, None if len(slopes) == 1 and (values == 1).all() else values))
         )
     elif not components:
-        factors.append(learn_factor(group_name, "re", [key], grouped, [(Plan(((),), ()), True)], table, None))
+        factors.append(learn_factor(group_name, "re", [key], grouped, [(Plan(((),), ()), True)], table))
     for name, labels, matrices in components:
         factors.append(_component(name, labels, matrices, key, all_groups, kept.positions))
 

@@ -6,14 +6,13 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 
 from mixedrec.errors import MixedrecError
 from mixedrec.formula.columns import Plan, required_columns, used_columns
 from mixedrec.formula.components import learn_component
 from mixedrec.formula.expressions import Env, Expression, bind
-from mixedrec.formula.grouping import Groups, combine, find
+from mixedrec.formula.grouping import Groups, combine
 from mixedrec.formula.random import RandomSpec, learn_factor
 from mixedrec.formula.spec import Design, Spec, response_values
 from mixedrec.formula.syntax import Formula, hyphenated_names, parse
@@ -26,7 +25,6 @@ from mixedrec.formula.table import (
     no_rows_left,
     subset_positions,
 )
-from mixedrec.formula.variables import Levels, given_levels
 from mixedrec.solver.rows import Array, FactorRows, Rows
 
 
@@ -67,7 +65,6 @@ def build_design(
     subset: Any = None,
     missing: str = "drop",
     env: Env | None = None,
-    levels: Levels | None = None,
 ) -> Design:
     """Build the design of a mixed model.
 
@@ -86,9 +83,6 @@ def build_design(
         Whether to drop incomplete rows; the other two refuse them.
     env : mapping, optional
         The caller's variables, from `caller_env`.
-    levels : mapping, optional
-        Levels to use in place of those in `data`, which may then be a small sample of the rows. Keys are
-        columns, variables as written, or for a bar term on an interaction its name, with a MultiIndex.
 
     Returns
     -------
@@ -102,7 +96,7 @@ def build_design(
     table, n = kept.table, len(kept.table)
 
     y = response_values(outcome, table)
-    fixed, values = fixed_plan.learn(table, levels)
+    fixed, values = fixed_plan.learn(table)
     fixed.require_room(
         0 if fixed.is_intercept else 8 * fixed.width * (2 * n + 4 * fixed.width),
         "The fixed part",
@@ -112,26 +106,25 @@ def build_design(
     factors: list[tuple[RandomSpec, FactorRows]] = []
     grouped, nests = None, False
     if key is not None:
-        grouped = combine([Groups.of(key, table, levels)], [key.label])
+        grouped = combine([Groups.of(key, table)], [key.label])
         nests = len(grouped.levels) > 1
         covered = any([own.columns for own in bar.keys] == [key.columns] for bar in bars)
         if re_plan is None and not vc_plans and not (bars and (covered or not nests)):
             re_plan = Plan(((),), ())
         if re_plan is not None:
-            factors.append(learn_factor(key.name, "re", [key], grouped, [(re_plan, True)], table, levels))
-    coded: dict[str, Groups] = {}
+            factors.append(learn_factor(key.name, "re", [key], grouped, [(re_plan, True)], table))
+    keys = {own.label: own for bar in bars for own in bar.keys}
+    coded = {label: Groups.of(own, table) for label, own in keys.items()}
     for bar in bars:
-        name = ":".join(own.label for own in bar.keys)
-        cells = _bar_levels(name, bar.keys, coded, table, levels)
-        factors.append(learn_factor(name, "bar", bar.keys, cells, bar.plans, table, levels))
+        labels = [own.label for own in bar.keys]
+        cells = combine([coded[label] for label in labels], labels)
+        factors.append(learn_factor(":".join(labels), "bar", bar.keys, cells, bar.plans, table))
     for name, plan in vc_plans.items():
         within = grouped or Groups.single(n)
-        factors.append(learn_component(name, plan, key if nests else None, within, table, levels))
+        factors.append(learn_component(name, plan, key if nests else None, within, table))
 
     random = tuple(factor for factor, _ in factors)
     refuse_repeated_names([factor.name for factor in random])
-    if levels is not None:
-        _require_given_levels(random, levels)
     spec = Spec(formula, outcome, fixed, random, weights_name(weights), None if key is None else key.name)
     rows = Rows(y, fixed.fill(values, n), tuple(z for _, z in factors), kept.weights)
     return Design(
@@ -171,18 +164,6 @@ def _check_arguments(parsed: Formula, groups: Any, re_formula: Any, vc_formula: 
         )
 
 
-def _require_given_levels(random: Sequence[RandomSpec], levels: Levels) -> None:
-    """Refuse a factor whose levels came from the sample, since other rows' IDs would count as unseen."""
-    for factor in random:
-        if factor.kind == "vc" and (factor.spread or len(factor.keys) > 1):
-            raise MixedrecError(
-                f"The component {factor.name!r} needs all rows at once. Write it as a bar term, such as "
-                "(1 | a:b)."
-            )
-        if len(factor.keys) == 1 and given_levels(factor.keys[0], levels) is None:
-            raise MixedrecError(f"levels needs the IDs of {factor.keys[0].label}.")
-
-
 def refuse_hyphens(texts: Iterable[str], table: Table) -> None:
     """Refuse a column such as ``a-b`` written bare, which would silently mean a."""
     for text in texts:
@@ -212,19 +193,6 @@ def _bind_bars(parsed: Formula, table: Table, env: Env) -> list[_BarGroup]:
         group = merged.setdefault(frozenset(key.label for key in keys), _BarGroup(keys, []))
         group.plans.append((Plan.of(bar.effects, table, env), bar.correlated))
     return list(merged.values())
-
-
-def _bar_levels(
-    name: str, keys: Sequence[Expression], coded: dict[str, Groups], table: Table, levels: Levels | None
-) -> Groups:
-    if levels is not None and len(keys) > 1:
-        if not isinstance(levels.get(name), pd.MultiIndex):
-            raise MixedrecError(f"levels needs the combinations of {name}, as a MultiIndex under {name!r}.")
-        return Groups(find(keys, levels[name], table), levels[name])
-    for key in keys:
-        if key.label not in coded:
-            coded[key.label] = Groups.of(key, table, levels)
-    return combine([coded[key.label] for key in keys], [key.label for key in keys])
 
 
 def _bind_groups(groups: Any, table: Table) -> Expression:

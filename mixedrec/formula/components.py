@@ -23,10 +23,10 @@ from mixedrec.solver.rows import FactorRows, Membership
 
 
 def learn_component(
-    name: str, plan: Plan, key: Expression | None, groups: Groups, table: Table, levels: Levels | None
+    name: str, plan: Plan, key: Expression | None, groups: Groups, table: Table
 ) -> tuple[RandomSpec, FactorRows]:
     """Build a component within `groups`. Their `key` is None if one group holds all rows."""
-    columns, values = plan.learn(table, levels)
+    columns, values = plan.learn(table)
     if not columns.width:
         raise MixedrecError(f"vc_formula[{name!r}] makes no columns. Write it as in '0 + C({name})'.")
     # statsmodels evaluates the formula in each group apart, so transforms and references differ by group.

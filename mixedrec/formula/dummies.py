@@ -1,10 +1,9 @@
-"""The design of least squares, in which the dummies of many-level factors stay sparse."""
+"""The design of least squares, in which dummies stay sparse."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
-from math import prod
 from typing import Any
 
 import numpy as np
@@ -21,8 +20,6 @@ from mixedrec.formula.spec import Sample, Spec, response_values
 from mixedrec.formula.syntax import parse
 from mixedrec.formula.table import as_table
 from mixedrec.solver.rows import Array, Membership, Rows
-
-MANY_LEVELS = 30
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,17 +47,13 @@ class DummyBlock:
 
 @dataclass(frozen=True, eq=False)
 class DummyLayout:
-    """A split of `fixed` into dense columns and sparse blocks. It holds no rows.
-
-    Blocks with at least `many` cells are sparse.
-    """
+    """A split of `fixed` into dense columns and sparse blocks of dummies. It holds no rows."""
 
     fixed: Columns
-    many: int = MANY_LEVELS
 
-    def _is_sparse(self, block: Block) -> bool:
-        sizes = [len(variable.levels) for variable in block.dummies]  # type: ignore[arg-type]
-        return bool(sizes) and block.width > 0 and prod(sizes) >= self.many
+    @staticmethod
+    def _is_sparse(block: Block) -> bool:
+        return bool(block.dummies) and block.width > 0
 
     @cached_property
     def dense(self) -> Columns:
@@ -131,12 +124,8 @@ def build_dummy_design(
     subset: Any = None,
     missing: str = "drop",
     env: Env | None = None,
-    many: int = MANY_LEVELS,
 ) -> DummyDesign:
-    """Build the design of least squares. Dummies with at least `many` cells stay sparse.
-
-    The other parameters are those of `build_design`.
-    """
+    """Build the design of least squares. The parameters are those of `build_design`."""
     parsed, table, env = parse(formula), as_table(data), {} if env is None else env
     if parsed.bars:
         group = ":".join(f"C({code})" for code in parsed.bars[0].group)
@@ -150,7 +139,7 @@ def build_dummy_design(
     y = response_values(outcome, table)
     fixed, values = plan.learn(table)
     _refuse_numeric_ids(fixed, values)
-    layout = DummyLayout(fixed, many)
+    layout = DummyLayout(fixed)
     dense = layout.dense.width
     # Each column also has a name, a coefficient and a place in the layout.
     fixed.require_room(

@@ -12,7 +12,7 @@ import pandas as pd
 from mixedrec.data import encode, lookup
 from mixedrec.formula.expressions import Expression
 from mixedrec.formula.table import Table, find_gaps
-from mixedrec.formula.variables import Levels, given_levels, ids_of, learn_levels
+from mixedrec.formula.variables import ids_of, learn_levels
 from mixedrec.solver.rows import Codes
 
 
@@ -29,10 +29,9 @@ class Groups:
         return cls(np.zeros(n, dtype=np.int32), pd.Index([0]))
 
     @classmethod
-    def of(cls, key: Expression, table: Table, given: Levels | None = None) -> Groups:
+    def of(cls, key: Expression, table: Table) -> Groups:
         """Group complete rows by the value of an expression."""
-        known = given_levels(key.without_coding(), given)
-        return cls(*learn_levels(key.label, ids_of(key, table), table, known))
+        return cls(*learn_levels(key.label, ids_of(key, table), table))
 
 
 def combine(parts: Sequence[Groups], names: Sequence[str]) -> Groups:

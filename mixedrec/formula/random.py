@@ -15,7 +15,7 @@ from mixedrec.formula.columns import Columns, Plan, used_columns
 from mixedrec.formula.expressions import Expression
 from mixedrec.formula.grouping import Groups, find
 from mixedrec.formula.table import Table, as_table
-from mixedrec.formula.variables import Levels, level_suffixes
+from mixedrec.formula.variables import level_suffixes
 from mixedrec.solver.rows import Array, Codes, Factor, FactorRows, Membership
 
 
@@ -159,10 +159,9 @@ def learn_factor(
     groups: Groups,
     plans: Sequence[tuple[Plan, bool]],
     table: Table,
-    levels: Levels | None,
 ) -> tuple[RandomSpec, Membership]:
     """Build the factor of all terms on one grouping. Each plan says whether its effects are correlated."""
-    learned = [plan.learn(table, levels) for plan, _ in plans]
+    learned = [plan.learn(table) for plan, _ in plans]
     parts = tuple(columns for columns, _ in learned)
     terms: list[int] = []
     for columns, (_, correlated) in zip(parts, plans, strict=True):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,8 +18,8 @@ from mixedrec.formula.table import Table, as_numbers, require_finite
 from mixedrec.solver.limits import require_memory
 from mixedrec.solver.rows import Array, Codes
 
-# Levels known beforehand, by column or by the name of a variable or random factor.
-Levels = Mapping[Hashable, Any]
+# Levels known beforehand, by the name of a variable.
+Levels = Mapping[str, Any]
 
 _FRACTIONS = ("floating", "mixed-integer-float", "decimal")
 _Coded = type(patsy.builtins.C(None))
@@ -115,13 +115,6 @@ def _known_codes(name: str, levels: pd.Index, ids: pd.Series, table: Table, allo
     return codes
 
 
-def given_levels(expression: Expression, given: Levels | None) -> Any:
-    """Return the levels known beforehand for an expression, or None."""
-    if not given:
-        return None
-    return given.get(expression.name, given.get(expression.columns[0]) if expression.code is None else None)
-
-
 def learn_levels(name: str, ids: pd.Series, table: Table, levels: Any = None) -> tuple[Codes, pd.Index]:
     """Return the code of each row and the levels, which are those that occur unless given."""
     if levels is not None:
@@ -161,8 +154,8 @@ def learn_variable(expression: Expression, table: Table, given: Levels | None) -
             )
     expression = expression.without_coding()
     ids = _labels(value, expression.name, table)
-    if levels is None:
-        levels = given_levels(expression, given)
+    if levels is None and given:
+        levels = given.get(expression.name)
     codes, found = learn_levels(expression.name, ids, table, levels)
     if levels is None and found.dtype == bool and len(found) == 1:
         codes, found = codes + np.int32(found[0]), pd.Index([False, True])

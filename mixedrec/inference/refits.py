@@ -8,18 +8,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from mixedrec.errors import MixedrecError
-from mixedrec.solver.criterion import Criterion
-from mixedrec.solver.estimates import Estimates, estimates_at
-from mixedrec.solver.fit import fit
-from mixedrec.solver.newton import minimise
+from mixedrec.solver.estimates import Estimates
 from mixedrec.solver.problem import Problem
+from mixedrec.solver.rough import refit
 from mixedrec.solver.rows import Array, Rows
 from mixedrec.solver.simulation import simulate_noise
 from mixedrec.solver.threads import blas_threads
-
-# Stops within 0.01 standard errors of each optimum, far below the Monte Carlo error of any interval.
-_DECREMENT = 2e-4
-_COSTLY_FACTORISATION = 0.004
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,22 +39,8 @@ class Simulator:
         with blas_threads(False):
             for row, draw in zip(found, draws, strict=True):
                 with suppress(MixedrecError, np.linalg.LinAlgError):
-                    refit = self._refit(self.problem.with_response(self.response(draw)))
-                    if refit.converged:
-                        theta = parameters.pack(parameters.join(refit.covariances))
-                        np.concatenate([theta, [refit.scale], refit.beta], out=row)
+                    fit = refit(self.problem.with_response(self.response(draw)), self.estimates)
+                    if fit.converged:
+                        theta = parameters.pack(parameters.join(fit.covariances))
+                        np.concatenate([theta, [fit.scale], fit.beta], out=row)
         return found
-
-    def _refit(self, problem: Problem) -> Estimates:
-        reml, start = self.estimates.reml, self.estimates.relative
-        solver = "exact" if self.estimates.probing is None else "iterative"
-        if problem.coupling is None or (solver == "exact" and problem.layout.seconds < _COSTLY_FACTORISATION):
-            criterion = Criterion(problem, reml)
-            with suppress(np.linalg.LinAlgError):
-                descent = minimise(criterion, start, problem.parameters, problem.level_weight, _DECREMENT)
-                if descent.converged:
-                    step = descent.step
-                    point = criterion(step.landing()) if step.at_boundary.any() else descent.point
-                    return estimates_at(point, 0.0, 0.0, solver, True, descent.n_steps)
-            return fit(problem, reml=reml, solver=solver)
-        return fit(problem, reml=reml, solver=solver, start=start, search=False)

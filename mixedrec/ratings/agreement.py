@@ -22,9 +22,15 @@ from scipy import sparse, special
 
 from mixedrec.data.roles import list_names
 from mixedrec.errors import MixedrecError
-from mixedrec.estimators.intervals import normal_quantile
-from mixedrec.ratings.factors import codes_of, is_intercept, pick_roles, record_of, value_per_level
-from mixedrec.solver.coupling import sum_pairs
+from mixedrec.inference.contrasts import require_level
+from mixedrec.ratings.factors import (
+    codes_of,
+    is_intercept,
+    pair_counts,
+    pick_roles,
+    record_of,
+    value_per_level,
+)
 from mixedrec.solver.fit import fit as run_solver
 from mixedrec.solver.moments import fit_moments
 from mixedrec.solver.problem import Problem
@@ -85,7 +91,7 @@ def reliability(
     alpha : float
     """
     record = record_of(fit, "Reliability")
-    normal_quantile(alpha)
+    require_level(alpha)
     rows, factors = fit.design.rows, record.spec.random
     if sloped := [factor.name for factor in factors if not is_intercept(factor)]:
         raise MixedrecError(f"An ICC needs random intercepts only, and {sloped[0]} has a random slope.")
@@ -116,9 +122,7 @@ def reliability(
         other = record.factor_index(rater)
         t, r, shared = _pooled_variances(record, rows, own, other)
         e = shared + record.scale * noise
-        whole, distinct = _rater_shares(
-            codes_of(rows, own), codes_of(rows, other), counts, record.counts[other]
-        )
+        whole, distinct = _rater_shares(pair_counts(fit, own, other), counts)
         squares = _Square.of(t, e, counts), _Square.of(r, e, record.counts[other])
         df = len(rows) - len(counts) - len(record.counts[other]) + 1
         averaged_error, overlap = shared * whole + (e - shared) / k, 1 - distinct / whole
@@ -148,13 +152,11 @@ def _pooled_variances(record: Any, rows: Any, target: int, rater: int) -> tuple[
     return pooled[0], pooled[1], pooled[2]
 
 
-def _rater_shares(targets: Codes, raters: Codes, counts: Codes, rater_counts: Codes) -> tuple[float, float]:
+def _rater_shares(pairs: sparse.sparray, counts: Codes) -> tuple[float, float]:
     """Return c for the agreement and the consistency of targets' means."""
-    n, shape = len(counts), (len(counts), len(rater_counts))
-    shares = sparse.csr_array(sum_pairs(targets, raters, shape, None), shape=shape, dtype=float)
-    totals = (1 / counts) @ shares
-    shares.data = shares.data**2
-    whole = float((shares.sum(axis=1) / counts.astype(float) ** 2).sum())
+    n, totals = len(counts), (1 / counts) @ pairs
+    squares = counts if pairs.nnz == counts.sum() else pairs.power(2).sum(axis=1)
+    whole = float((squares / counts.astype(float) ** 2).sum())
     common = (totals @ totals - whole) / (n * (n - 1))
     return whole / n, float(np.clip(whole / n - common, 0, whole / n))
 

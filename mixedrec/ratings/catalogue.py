@@ -130,9 +130,8 @@ class Catalogue:
 
 
 def _spec_of(fit: Any) -> Spec:
-    for holder in ("record", "design"):
-        if isinstance(spec := getattr(getattr(fit, holder, None), "spec", None), Spec):
-            return spec
+    if hasattr(fit, "fe_params") and isinstance(spec := getattr(fit, "spec", None), Spec):
+        return spec
     raise MixedrecError("recommend needs a fitted or loaded model, such as mr.mixedlm(...).fit().")
 
 

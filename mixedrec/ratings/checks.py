@@ -17,7 +17,7 @@ from mixedrec.errors import MixedrecError
 from mixedrec.estimators.mixed import stock
 from mixedrec.estimators.mixed.model import MixedLM
 from mixedrec.formula import Design, build_design, dummy_matrix
-from mixedrec.ratings.factors import codes_of, main_factors
+from mixedrec.ratings.factors import codes_of, main_factors, rows_of
 from mixedrec.solver.moments import fit_moments
 from mixedrec.solver.problem import Problem
 from mixedrec.solver.rows import Array, Codes, Membership
@@ -44,7 +44,7 @@ class DummyChecks:
         self.codes = codes_of(design.rows, factor)
         order = np.random.default_rng(seed).permutation(len(counts))[:_SAMPLED_LEVELS]
         self.sampled = np.sort(order[: max(2, counts[order].cumsum().searchsorted(_SAMPLED_ROWS, "right"))])
-        self.at = np.isin(self.codes, self.sampled, kind="table").nonzero()[0]
+        self.at = rows_of(self.codes, len(counts), self.sampled)
         self.dummies = dummy_matrix({"level": self.codes[self.at]}, "level").to_numpy()
         self.gram = self.dummies.T @ self.dummies
         self.inverse = np.linalg.inv(self.gram)
@@ -108,7 +108,8 @@ class Core:
 
 
 def _busiest(codes: Codes, count: int) -> np.ndarray:
-    return np.isin(codes, np.argsort(-np.bincount(codes), kind="stable")[:count], kind="table").nonzero()[0]
+    counts = np.bincount(codes)
+    return rows_of(codes, len(counts), np.argsort(-counts, kind="stable")[:count])
 
 
 def _core_rows(design: Design, seed: int) -> Iterator[np.ndarray]:

@@ -13,8 +13,9 @@ import pandas as pd
 from mixedrec.errors import MixedrecError
 from mixedrec.estimators.inputs import prepare
 from mixedrec.estimators.mixed.model import MixedLM
+from mixedrec.estimators.mixed.results import MixedLMResults, MixedLMResultsWrapper
 from mixedrec.estimators.moments import Moments
-from mixedrec.estimators.predictor import Bounds, clip
+from mixedrec.estimators.predictor import Bounds, read_bounds
 from mixedrec.formula import build_design, caller_env
 from mixedrec.formula.table import refuse_partitioned
 from mixedrec.ratings import checks
@@ -55,7 +56,7 @@ def compare(
     >>> bool(mr.compare("rating ~ 1 + (1 | user) + (1 | item)", mr.simulate()).checks.passed.all())
     True
     """
-    clip(np.empty(0), bounds)
+    read_bounds(bounds)
     options = {"vc_formula": vc_formula, "env": dict(caller_env(eval_env))}
     refuse_partitioned(data)
     model = MixedLM.from_design(*prepare(formula, data, weights=weights, **options))
@@ -90,8 +91,10 @@ class Comparison:
     @cached_property
     def ml(self) -> Any:
         model = MixedLM.from_design(self.design, self.model.problem)
-        start = None if self.reml.is_singular else self.reml.params_object
-        return model.fit(start, reml=False, solver=self._solver, seed=self.seed)
+        if self._solver == "statsmodels":
+            return model.fit(reml=False, solver=self._solver)
+        model.reml = False
+        return MixedLMResultsWrapper(MixedLMResults(model, self.reml.mixed_fit.by_ml.estimates, use_t=True))
 
     @cached_property
     def moments(self) -> Any:

@@ -7,12 +7,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import sparse, special
-from scipy.sparse.csgraph import connected_components
+from scipy import special
 
 from mixedrec.estimators.predictor import linear_predictor
-from mixedrec.ratings.factors import codes_of, main_factors, record_of, user_and_item
-from mixedrec.solver.coupling import sum_pairs
+from mixedrec.ratings.factors import codes_of, main_factors, pair_counts, record_of, user_and_item
+from mixedrec.solver.graph import components
 from mixedrec.solver.rows import Array
 from mixedrec.solver.simulation import simulate_noise
 
@@ -75,24 +74,15 @@ def describe(fit: Any) -> Description:
         return Description(*basics)
     user, item = factors
     shape = len(record.counts[user]), len(record.counts[item])
-    pairs = sparse.csr_array(sum_pairs(codes_of(rows, user), codes_of(rows, item), shape, None), shape=shape)
+    pairs = pair_counts(fit, user, item)
     selection = pd.DataFrame(
         [_selection(record, user, item, pairs), _selection(record, item, user, pairs.T)],
         [spec.random[f].name for f in factors],
     )
-    n_parts, parts = _components(pairs)
-    largest = np.bincount(parts, record.counts[user]).max() / len(rows)
+    parts = components(codes_of(rows, user), codes_of(rows, item), shape)[: shape[0]]
+    n_parts, largest = int(parts.max()) + 1, np.bincount(parts, record.counts[user]).max() / len(rows)
     density = pairs.nnz / (shape[0] * shape[1])
     return Description(*basics, pairs.nnz, density, len(rows) - pairs.nnz, n_parts, largest, selection)
-
-
-def _components(pairs: sparse.csr_array) -> tuple[int, np.ndarray]:
-    """Return the number of connected parts, and each user's."""
-    users, items = pairs.shape
-    starts = np.pad(pairs.indptr, (0, items), "edge")
-    graph = sparse.csr_array((pairs.data, pairs.indices + users, starts), shape=(users + items,) * 2)
-    count, labels = connected_components(graph, directed=False)
-    return int(count), labels[:users]
 
 
 def _selection(record: Any, own: int, other: int, pairs: Any) -> dict[str, Any]:

@@ -7,12 +7,10 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from mixedrec.data.roles import list_names
 from mixedrec.errors import MixedrecError, MixedrecWarning
 from mixedrec.estimators.intervals import normal_quantile
-from mixedrec.estimators.predictor import Bounds, clip
+from mixedrec.estimators.predictor import Bounds, clip, read_bounds
 from mixedrec.formula import Design, build_design, caller_env
 from mixedrec.ratings import methods as each
 from mixedrec.ratings.scores import CrossValidation, HeldOut
@@ -96,7 +94,7 @@ def evaluate(
 ) -> CrossValidation:
     """Cross-validate a design whose formula finds the caller's variables in `env`."""
     quantile = normal_quantile(alpha)
-    clip(np.empty(0), bounds)
+    read_bounds(bounds)
     skipped = {method: reason for method in methods if (reason := each.why_not(method, design.spec))}
     plain: dict[str, Callable[[Fold], Array]] = {
         "mean": each.predict_mean,
@@ -109,7 +107,8 @@ def evaluate(
         limits = (fold.train.y.min(), fold.train.y.max()) if bounds is None else bounds
         predicted: dict[str, Array] = {}
         intervals: dict[str, Array] = {}
-        for method in [method for method in dict.fromkeys(methods) if method not in skipped]:
+        # Likelihood goes first, since moments can use the pairs that it counts.
+        for method in sorted({*methods} - {*skipped}, key=METHODS.index, reverse=True):
             try:
                 if method in plain:
                     values = plain[method](fold)
@@ -120,6 +119,7 @@ def evaluate(
                 skipped[method] = f"In fold {label}: {error}"
             else:
                 predicted[method] = clip(values, limits)
+        predicted = {method: predicted[method] for method in methods if method in predicted}
         if not predicted:
             reasons = " ".join(f"{method}: {reason}" for method, reason in skipped.items())
             raise MixedrecError(f"No method could be fitted. {reasons}")

@@ -7,11 +7,13 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from mixedrec.data import role_of
 from mixedrec.errors import MixedrecError
 from mixedrec.estimators.fitted import Record
 from mixedrec.formula import RandomSpec, Spec
+from mixedrec.solver.coupling import sum_pairs
 from mixedrec.solver.rows import Array, Codes, Rows, entries
 
 _FIRST_LOOK = 100_000
@@ -48,6 +50,24 @@ def is_intercept(factor: RandomSpec) -> bool:
 
 def codes_of(rows: Rows, factor: int) -> Codes:
     return entries(rows.z[factor])[1]
+
+
+def rows_of(codes: Codes, n_levels: int, levels: Codes) -> Codes:
+    """Return the positions of the rows in some levels. Code -1 is in none."""
+    wanted = np.zeros(n_levels + 1, dtype=bool)
+    wanted[levels] = True
+    return np.flatnonzero(wanted[codes])
+
+
+def pair_counts(fit: Any, first: int, second: int) -> sparse.sparray:
+    """Return the number of rows on each pair of levels of two factors."""
+    rows, problem = fit.design.rows, fit.model.problem
+    plain = rows.weights is None and len(rows.z) == 2 and all(map(is_intercept, fit.spec.random))
+    if plain and fit.method != "moments":  # the solver has counted them already
+        counts = problem.coupling.gather()[0]
+        return counts if first == problem.eliminated else counts.T
+    shape = problem.factors[first].n_levels, problem.factors[second].n_levels
+    return sparse.csr_array(sum_pairs(codes_of(rows, first), codes_of(rows, second), shape, None), shape)
 
 
 def record_of(fit: Any, what: str) -> Record:

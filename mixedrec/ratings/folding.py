@@ -21,6 +21,7 @@ from scipy.sparse.linalg import cg
 from mixedrec.data import encode, lookup
 from mixedrec.errors import ConvergenceError, MixedrecWarning
 from mixedrec.estimators.fitted import Fitted, Record
+from mixedrec.estimators.loaded import LoadedModel
 from mixedrec.estimators.predictor import linear_predictor
 from mixedrec.formula import Groups, RandomSpec
 from mixedrec.formula.build import keep_rows
@@ -36,7 +37,7 @@ _MOST_FOR_DENSE = 1500
 _MESSAGE_ROUNDS = 12
 
 
-class FoldedIn(Fitted):
+class FoldedIn(LoadedModel):
     """A model that also knows some levels that it was not fitted on.
 
     Attributes
@@ -50,13 +51,10 @@ class FoldedIn(Fitted):
     def __init__(
         self, record: Record, covariances: Sequence[Array], new_levels: dict, n_used: int, n_ignored: int
     ) -> None:
-        self.record, self._covariances = record, covariances
+        super().__init__(record, covariances, ())
         self.new_levels, self.n_used, self.n_ignored = new_levels, n_used, n_ignored
-        self.fe_params = pd.Series(record.beta, record.fixed_names)
-        self.scale, self.nobs = record.scale, record.nobs
 
-    def level_covariances(self, factor: int) -> Array:
-        return self._covariances[factor]
+    notes = Fitted.notes
 
     def __repr__(self) -> str:
         gained = ", ".join(f"{len(ids):,} of {name}" for name, ids in self.new_levels.items())
@@ -81,7 +79,7 @@ def fold_in(fit: Any, new_ratings: Any, *, weights: Any = None) -> FoldedIn:
     Returns
     -------
     FoldedIn
-        With ``predict``, ``effects`` and ``save``.
+        With all that a loaded model has, such as ``predict``, ``effects`` and ``save``.
     """
     record = record_of(fit, "Folding in")
     old, source = record.spec, as_table(new_ratings)

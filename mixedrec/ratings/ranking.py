@@ -1,13 +1,8 @@
-"""Leaderboards: levels by shrunken score, with the uncertainty of their ranks.
-
-A level's score is x'beta + z'b at the average row, except that whatever belongs to the level keeps its own
-value: a covariate that never varies within a level, and a factor in which the levels nest.
-"""
+"""Leaderboards: levels by shrunken score, with the uncertainty of their ranks."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -15,25 +10,23 @@ import pandas as pd
 
 from mixedrec.data import lookup
 from mixedrec.errors import MixedrecError
-from mixedrec.estimators.fitted import Record
-from mixedrec.estimators.intervals import normal_quantile
-from mixedrec.estimators.predictor import linear_predictor
 from mixedrec.formula.grouping import find
 from mixedrec.formula.table import as_table
+from mixedrec.inference.contrasts import require_level
 from mixedrec.ratings.factors import (
     codes_of,
-    is_intercept,
     level_means,
     record_of,
     require_count,
+    rows_of,
     user_and_item,
-    value_per_level,
 )
-from mixedrec.solver.blocks import square_root, times
-from mixedrec.solver.rows import Array, Membership, Rows, entries, random_part
+from mixedrec.ratings.level_scores import LevelScores, level_profiles
+from mixedrec.solver.rows import Array, Rows
 
-_BATCH_CELLS = 2**21
 _MOST_ROWS_FOR_JOINT = 200_000
+# Two levels whose ranges of this many standard errors do not meet swap places under 3 times in a million.
+_REACH = 4.6
 
 
 def leaderboard(
@@ -90,7 +83,7 @@ def leaderboard(
         ``p_top``, after the labels if any.
     """
     record = record_of(fit, "A leaderboard")
-    normal_quantile(alpha)
+    require_level(alpha)
     factor = record.factor_index(user_and_item(record.spec)[1] if group is None else group)
     spec = record.spec.random[factor]
     if spec.spread:
@@ -98,7 +91,7 @@ def leaderboard(
     top = None if top is None else require_count(top, "top")
     k = require_count((top or 10) if k is None else k, "k")
     rows = _rows(fit, factor, data)
-    scores = _Scores.of(fit, _profiles(record, factor, rows, term))
+    scores = LevelScores.of(fit, level_profiles(record, factor, rows, term))
     competing = (record.counts[factor] >= require_count(min_n, "min_n", 0)).nonzero()[0]
     if not len(competing):
         raise MixedrecError(f"No level of {spec.name} has {min_n} rows. Lower min_n.")
@@ -111,11 +104,15 @@ def leaderboard(
     keys = sign * scores.values[competing]
     order = keys.argsort(kind="stable")
     shown = order[:top]
-    batches = scores.draw(require_count(draws, "draws", 20), joint, np.random.default_rng(seed))
-    lower, upper, p_top = _rank_summary((sign * b[:, competing] for b in batches), shown, draws, alpha, k)
+    draws, rng = require_count(draws, "draws", 20), np.random.default_rng(seed)
+    rivals = np.arange(len(keys)) if joint else _rivals(keys, scores.independent_se(competing), shown)
+    batches = (sign * batch for batch in scores.draw(competing[rivals], draws, joint, rng))
+    lower, upper, p_top = _rank_summary(batches, rivals.searchsorted(shown), draws, alpha, k)
     levels, rank = competing[shown], keys[order].searchsorted(keys[shown]) + 1
     means = np.full(len(spec.levels), np.nan)
     if rows is not None:
+        if top is not None:
+            rows = rows[rows_of(codes_of(rows, factor), len(means), levels)]
         means = level_means(codes_of(rows, factor), len(means), rows.y, rows.weights)
     columns = {} if labels is None else _labels(spec, labels, data, levels)
     columns |= {"n": record.counts[factor][levels], "raw_mean": means[levels]}
@@ -137,99 +134,9 @@ def _rows(fit: Any, factor: int, data: Any) -> Rows | None:
     return rows[(codes_of(rows, factor) >= 0).nonzero()[0]]
 
 
-def _profiles(record: Record, factor: int, rows: Rows | None, term: str | None) -> Rows:
-    """Return one row per level, whose prediction is its score. Factors that play no part have zeros."""
-    spec, size = record.spec, len(record.spec.random[factor].levels)
-    x = np.ones((size, spec.fixed.width))
-    z = [Membership(np.zeros(size, dtype=np.int32), np.zeros((size, len(f.names)))) for f in spec.random]
-    if term is not None:
-        unit = np.eye(len(spec.random[factor].names))[record.term_index(factor, term)]
-        z[factor] = Membership(np.arange(size), np.tile(unit, (size, 1)))
-        return Rows(np.zeros(size), x * [name == term for name in spec.fixed.names], tuple(z))
-    if rows is None:
-        if not (spec.fixed.is_intercept and is_intercept(spec.random[factor])):
-            raise MixedrecError("Scores need the covariates, and this model holds no rows. Pass data=.")
-        z[factor] = Membership(np.arange(size), np.ones((size, 1)))
-        return Rows(np.zeros(size), x, tuple(z))
-    codes = codes_of(rows, factor)
-
-    def typical(matrix: Array) -> Array:
-        columns = [value_per_level(codes, size, column) for column in matrix.T]
-        absent = np.bincount(codes, minlength=size) == 0
-        means = [np.average(column, weights=rows.weights) for column in matrix.T]
-        filled = [
-            np.where(absent | (c is None), m, 0 if c is None else c)
-            for c, m in zip(columns, means, strict=True)
-        ]
-        return np.array(filled).reshape(len(filled), size).T
-
-    for index, other in enumerate(spec.random):
-        own: Any = np.arange(size) if index == factor else None
-        if not other.spread and len(other.levels) < size:
-            own = value_per_level(codes, size, codes_of(rows, index) + 1)
-            own = None if own is None else own - 1
-        if own is not None:
-            values = entries(rows.z[index])[2]
-            z[index] = Membership(own, np.ones((size, 1)) if values is None else typical(values))
-    return Rows(np.zeros(size), x if spec.fixed.is_intercept else typical(rows.x), tuple(z))
-
-
-@dataclass(frozen=True, eq=False)
-class _Scores:
-    """The scores of `profiles`. `covariances` holds the levels' own, for the factors that play a part."""
-
-    record: Record
-    mixed: Any
-    profiles: Rows
-    values: Array
-    covariances: dict[int, Array]
-
-    @classmethod
-    def of(cls, fit: Any, profiles: Rows) -> _Scores:
-        record, effects = fit.record, list(fit.record.effects)
-        used = [f for f, z in enumerate(profiles.z) if np.any(entries(z)[2])]
-        covariances = {f: fit.level_covariances(f) for f in used}
-        for f in used if record.method == "moments" else ():
-            share = record.covariances[f] / np.maximum(record.covariances[f] + covariances[f], 1e-300)
-            effects[f], covariances[f] = effects[f] * share[:, 0], covariances[f] * share
-        try:
-            mixed = getattr(fit, "mixed_fit", None)
-        except MixedrecError:
-            mixed = None
-        return cls(
-            record, mixed, profiles, linear_predictor(profiles, record.predictor.beta, effects), covariances
-        )
-
-    def se(self, levels: np.ndarray) -> Array:
-        rows = self.profiles[levels]
-        if self.mixed is not None:
-            return np.sqrt(np.maximum(self.mixed.posterior.prediction_variance(rows), 0))
-        x = rows.x[:, self.record.kept]
-        variance = np.vecdot(x @ self.record.cov_beta, x)
-        for f, covariance in self.covariances.items():
-            _, codes, values = entries(rows.z[f])
-            variance += np.einsum("na,nab,nb->n", np.asarray(values), covariance[codes], np.asarray(values))
-        return np.sqrt(variance)
-
-    def draw(self, total: int, joint: bool, rng: np.random.Generator) -> Iterator[Array]:
-        """Yield plausible true scores, (draws, levels), up to a shift that all levels share."""
-        record, used = self.record, list(self.covariances)
-        x = self.profiles.x[:, record.kept] - self.profiles.x[0, record.kept]
-        roots = [square_root(covariance) for covariance in self.covariances.values()]
-        step = max(_BATCH_CELLS // len(self.values), 1)
-        for start in range(0, total, step):
-            count = min(step, total - start)
-            if joint:
-                beta, errors = self.mixed.posterior.draw(count, rng, used)
-            else:
-                beta = square_root(record.cov_beta) @ rng.standard_normal((len(record.kept), count))
-                errors = [times(root, rng.standard_normal((*root.shape[:2], count))) for root in roots]
-            drawn = (self.values - self.values[0])[:, None] + (x @ beta if x.any() else np.zeros(count))
-            for f, error in zip(used, errors, strict=True):
-                drawn += random_part(self.profiles.z[f], error)
-            if not all(root.any() for root in roots):  # levels that cannot differ take ranks at random
-                drawn += 1e-9 * np.sqrt(record.scale) * rng.standard_normal(drawn.shape)
-            yield drawn.T
+def _rivals(keys: Array, se: Array, shown: np.ndarray) -> np.ndarray:
+    """Return the positions that could ever come ahead of one of `shown`, whose ranks they alone decide."""
+    return np.flatnonzero(keys - _REACH * se <= (keys + _REACH * se)[shown].max() + 1e-6 * np.ptp(keys))
 
 
 def _rank_summary(
@@ -268,7 +175,8 @@ def _labels(spec: Any, labels: Any, data: Any, levels: np.ndarray) -> dict[str, 
         raise MixedrecError("labels is a mapping from IDs, or a column name together with data=.")
     else:
         given, codes = as_table(data)[labels], find(spec.keys, spec.levels, as_table(data))
-    at = (np.isin(codes, levels) & given.notna().to_numpy()).nonzero()[0][::-1]
+    at = rows_of(codes, len(spec.levels), levels)
+    at = at[given.take(at).notna().to_numpy()][::-1]
     source = np.full(len(spec.levels), -1)
     source[codes[at]] = at
     taken = ("n", "raw_mean", "score", "se", "rank", "rank_lower", "rank_upper", "p_top", None)

@@ -15,7 +15,7 @@ import pandas as pd
 from scipy import sparse
 
 from mixedrec.errors import MixedrecError
-from mixedrec.estimators.predictor import Bounds, clip
+from mixedrec.estimators.predictor import Bounds, clip, read_bounds
 from mixedrec.formula.table import as_table, find_gaps
 from mixedrec.ratings.catalogue import Catalogue
 from mixedrec.ratings.factors import require_count
@@ -64,7 +64,7 @@ def recommend(
     DataFrame
         Columns ``user``, ``item``, ``rank`` and ``score``, the predicted rating.
     """
-    clip(np.empty(0), bounds)
+    read_bounds(bounds)
     table = as_table(data)
     catalogue = Catalogue(fit, table, users, at or {}, user, item)
     wanted, n_items = catalogue.wanted, len(catalogue.items.ids)

@@ -19,14 +19,14 @@ from functools import cached_property
 
 import numpy as np
 from scipy import linalg, sparse
-from scipy.sparse.csgraph import connected_components
 
 from mixedrec.errors import ConvergenceError
 from mixedrec.solver.blocks import identity
 from mixedrec.solver.coupling import Coupling
+from mixedrec.solver.graph import components
 from mixedrec.solver.krylov import conjugate_gradients
 from mixedrec.solver.limits import require_memory
-from mixedrec.solver.rows import Array, Codes, Factor, Membership, Rows
+from mixedrec.solver.rows import Array, Factor, Membership, Rows
 from mixedrec.solver.scaling import Scaling
 from mixedrec.solver.shards import LocalRows, pieces
 
@@ -98,23 +98,6 @@ def orthonormalise(z: Membership, size: int, weights: Array | None) -> Orthonorm
         column *= (live[:, j] / length)[codes]
         basis[:, :, j] /= length[:, None]
     return Orthonormal(Membership(z.codes, columns.T), live, basis, norms)
-
-
-def components(first: Codes, second: Codes, sizes: Sequence[int]) -> Codes:
-    """Label the connected components of two factors' levels, those of the first factor first."""
-
-    def label(left: Codes, right: Codes) -> Codes:
-        graph = sparse.coo_array((np.ones(len(left)), (left, right)), shape=(sum(sizes),) * 2)
-        return connected_components(graph, directed=False)[1]
-
-    # A sample of the rows joins most levels, and only the rows that it leaves apart need a second look.
-    step = max(len(first) // (4 * sum(sizes)), 1)
-    labels = label(first[::step], second[::step].astype(np.intp) + sizes[0])
-    if step == 1 or not labels.any():
-        return labels
-    left, right = labels[first], labels[sizes[0] :][second]
-    apart = np.flatnonzero(left != right)
-    return label(left[apart], right[apart])[labels]
 
 
 class Absorbed:

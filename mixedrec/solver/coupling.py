@@ -261,10 +261,9 @@ def _whole(shard: Shard) -> tuple[sparse.csr_array, sparse.csr_array | None]:
 
 
 def _lookup(shard: Shard, rows: Codes, columns: Codes, width: int) -> Array:
-    matrix = _whole(shard)[0]
-    rows = rows - shard.first * width
-    inside = (rows >= 0) & (rows < matrix.shape[0])
-    found = np.zeros(len(rows))
-    if inside.any():
-        found[inside] = matrix[rows[inside], columns[inside]]
+    rows, found = rows - shard.first * width, np.zeros(len(rows))
+    owned = (rows >= 0) & (rows < shard.parts[0].matrix.shape[0])
+    for part, span in zip(shard.parts, shard.spans, strict=True):
+        if len(inside := np.flatnonzero(owned & (columns >= span.start) & (columns < span.stop))):
+            found[inside] = part.matrix[rows[inside], columns[inside] - span.start]
     return found

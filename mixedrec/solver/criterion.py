@@ -11,6 +11,7 @@ AI is the average information of Gilmour, Thompson and Cullis (1995), on the sca
 
 from __future__ import annotations
 
+import copy
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -90,9 +91,33 @@ class Point:
             self.penalised_rss = float(np.square(triangle @ combination).sum())
         self.beta = -combination[:-1, 0]
         self.residual_scores = [times_shared(scores, combination) for scores in self.scores]
-        self.df = problem.n_rows - problem.n_fixed * criterion.reml
-        self.scale = self.penalised_rss / self.df
         self.fixed_log_determinant = 2 * float(np.log(triangle.diagonal()[:-1]).sum())
+
+    def under(self, criterion: Criterion) -> Point:
+        """Return the same G for REML or ML, or with other numbers of probes, without solving again."""
+        other = copy.copy(self)
+        other.criterion, stale = criterion, ["traces", "slope"]
+        stale += ["deviance", "information", "clarity"] * (criterion.reml != self.criterion.reml)
+        stale += ["trace_samples"] * (criterion.probing != self.criterion.probing)
+        for name in stale:
+            other.__dict__.pop(name, None)
+        return other
+
+    @property
+    def df(self) -> int:
+        return self.problem.n_rows - self.problem.n_fixed * self.criterion.reml
+
+    @property
+    def scale(self) -> float:
+        return self.penalised_rss / self.df
+
+    @cached_property
+    def clarity(self) -> float:
+        """How many of its standard errors the least certain eigenvalue of G lies from zero."""
+        parameters = self.problem.parameters
+        values, axes = parameters.eigen(self.relative)
+        pieces = parameters.pack(axes.T[:, :, None] * axes.T[:, None, :]) * values[:, None]
+        return float(np.sqrt(max(np.vecdot(pieces @ self.information, pieces).min() / 2, 0)))
 
     @property
     def log_determinant(self) -> float | None:

@@ -10,8 +10,6 @@ derivative of the traces that every evaluation yields, so differences give it wi
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 import numpy as np
 
 from mixedrec.solver.criterion import Point
@@ -32,16 +30,14 @@ def expected_information(point: Point) -> Array:
     vectors = (axes[:, parameters.rows] + axes[:, parameters.columns]).T / 2
     directions = vectors[:, :, None] * vectors[:, None, :]
     if criterion.probing is not None:
-        criterion = replace(criterion, probing=replace(criterion.probing, tolerance=1e-6))
         step, weights = 5e-3, [-1.0, 1.0]
     elif problem.n_rows <= _SECOND_ORDER_ROWS:
         step, weights = 5e-4, [-1.5, 2.0, -0.5]
     else:
         step, weights = 2e-5, [-1.0, 1.0]
     with blas_threads(False):
-        here = (point if criterion is point.criterion else criterion(point.relative)).traces
         changes = [
-            weights[0] * here
+            weights[0] * point.traces
             + sum(w * criterion(point.relative + i * step * d).traces for i, w in enumerate(weights) if i)
             for d in directions
         ]

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -31,6 +32,8 @@ class Estimates:
         Whether each factor's covariance lacks full rank.
     relative, probing
         G and the probes (None if exact): ``Criterion(problem, reml, probing)(relative)`` is the optimum.
+    point
+        That optimum, where it is small and costly to remake: after an iterative fit.
     """
 
     beta: Array
@@ -47,6 +50,10 @@ class Estimates:
     n_steps: int
     relative: Array
     probing: Probing | None
+    point: Point | None = field(default=None, repr=False)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"point": None}
 
 
 def log_likelihood(point: Point, deviance: float) -> float:
@@ -91,4 +98,5 @@ def estimates_at(
         n_steps=n_steps,
         relative=relative,
         probing=point.criterion.probing if solver == "iterative" else None,
+        point=point if solver == "iterative" else None,
     )

@@ -117,7 +117,9 @@ class ExactInverse:
         with self._threads():
             self._square(sigma)
         sums = self._block_sums(sigma)
-        traces = [u @ (s / g) @ u.T for u, s, g in zip(self._axes, sums, self._variances, strict=True)]
+        traces: list[Array] = [
+            u @ (s / g) @ u.T for u, s, g in zip(self._axes, sums, self._variances, strict=True)
+        ]
         self._rotate(sigma, [u.T for u in self._axes])
         del self._information
         return sigma, traces

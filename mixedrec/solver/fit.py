@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
-from scipy import special
 from tqdm import tqdm
 
 from mixedrec.errors import ConvergenceError, MixedrecError
+from mixedrec.solver import accuracy
 from mixedrec.solver.choice import choose_solver
 from mixedrec.solver.criterion import Criterion, Point, Probing
 from mixedrec.solver.estimates import Estimates, estimates_at
@@ -18,7 +19,7 @@ from mixedrec.solver.newton import Descent, minimise
 from mixedrec.solver.probes import log_determinant
 from mixedrec.solver.problem import Problem
 from mixedrec.solver.rows import Array
-from mixedrec.solver.starts import may_have_rival_peak, moment_start, other_starts
+from mixedrec.solver.starts import may_have_rival_peak, moment_start, one_step_reach, other_starts
 from mixedrec.solver.threads import blas_threads
 
 # Newton decrements, each twice a squared distance in standard errors.
@@ -27,11 +28,7 @@ _ONE_CHEAP_STEP = 1e-7
 _ONE_COSTLY_STEP = 1e-4
 _STALLED_AT_OPTIMUM = 1e-5
 _ONE_EXACT_STEP = 2e-3
-_ONE_PROBED_STEP = 0.02
-_ROUGHLY = 8.0
 
-# The promise is 0.05 standard errors; the rest is left for the last step and the solves.
-_PROBE_ERROR = 0.04
 _WANTED_LLF_SE = 0.05
 _SECONDS_PER_PRODUCT_ENTRY = 1e-9
 _RESTART_SECONDS = 0.004
@@ -47,7 +44,7 @@ def fit(
     *,
     reml: bool = True,
     solver: str = "auto",
-    start: Array | None = None,
+    start: Array | Point | None = None,
     seed: int = 0,
     search: bool = True,
 ) -> Estimates:
@@ -56,8 +53,8 @@ def fit(
     Parameters
     ----------
     solver : {"auto", "exact", "iterative"}
-    start : ndarray, optional
-        A relative covariance G to start from.
+    start : ndarray or Point, optional
+        A relative covariance G to start from, or the ``point`` of an iterative fit of the same problem.
     seed : int
         Seeds the iterative solver's probes.
     search : bool
@@ -67,11 +64,13 @@ def fit(
         solver = choose_solver(problem, solver)
         problem.check()
         run = _Run(problem, reml, seed, progress)
-        start = moment_start(problem) if start is None else start
         try:
             if solver == "exact" or problem.coupling is None:
-                return replace(run.exact(start, search), solver=solver)
-            return run.iterative(start, search)
+                start = start.relative if isinstance(start, Point) else start
+                return replace(
+                    run.exact(moment_start(problem) if start is None else start, search), solver=solver
+                )
+            return run.iterative(start)
         except np.linalg.LinAlgError as error:
             raise _no_residual(problem) from error
 
@@ -105,7 +104,9 @@ class _Run:
         self.problem, self.reml, self.seed, self.progress = problem, reml, seed, progress
         self.n_steps = 0
 
-    def _descend(self, start: Array, probing: Probing | None, tolerance: float, **options) -> Descent[Point]:  # type: ignore[no-untyped-def]
+    def _descend(
+        self, start: Array | Point, probing: Probing | None, tolerance: float, **options: Any
+    ) -> Descent[Point]:
         problem = self.problem
         criterion = Criterion(problem, self.reml, probing)
         descent = minimise(
@@ -170,7 +171,7 @@ class _Run:
 
     def _exact_last(self, start: Array) -> Estimates:
         """Come close with probes, so that one factorisation and one Newton step usually finish the fit."""
-        near = self._descend(start, self._probing(2, 1e-3), _ROUGHLY)
+        near = self._descend(start, self._probing(2, 1e-3), one_step_reach(self.problem))
         near = self._descend(near.step.covariance(1), self._probing(16, 1e-4), 0.1)
         descent = self._descend(near.step.covariance(1), None, _ONE_EXACT_STEP)
         if not descent.converged:
@@ -180,20 +181,29 @@ class _Run:
         point = Criterion(self.problem, self.reml, self._probing(1, 1e-7))(descent.step.landing())
         return estimates_at(point, deviance, 0.0, "exact", True, self.n_steps)
 
-    def iterative(self, start: Array, search: bool) -> Estimates:
+    def iterative(self, start: Array | Point | None) -> Estimates:
         problem = self.problem
         affordable = int(0.2 / self._product_seconds())
-        descent = self._descend(start, self._probing(1, 1e-3), _ROUGHLY)
-        probing = self._probing(int(np.clip(affordable // 8, 4, 16)), 1e-5)
+        if start is None:
+            rough = self._descend(moment_start(problem), self._probing(1, 1e-3), one_step_reach(problem))
+            start = rough.step.covariance(1)
+        if isinstance(start, Point):
+            point = start.under(replace(start.criterion, reml=self.reml))
+        else:
+            first_probes = self._probing(int(np.clip(affordable // 8, 4, 16)), 1e-5)
+            point = Criterion(problem, self.reml, first_probes)(start)
+        probing, tolerance = point.criterion.probing, accuracy.LONGEST_LAST_STEP
+        assert probing is not None
         while True:
-            descent = self._descend(
-                descent.step.covariance(1), probing, _ONE_PROBED_STEP if affordable < 8 else 2e-4
-            )
-            counts = _enough_probes(descent, probing)
-            if counts == probing.counts:
+            descent = self._descend(point, probing, tolerance)
+            point, tolerance = descent.point, accuracy.last_step(descent)
+            counts = accuracy.enough_probes(descent, probing.counts, 8 * affordable)
+            if counts != probing.counts:
+                probing = replace(probing, counts=counts)
+                point = point.under(Criterion(problem, self.reml, probing))
+            elif descent.step.decrement < tolerance or not descent.converged:
                 break
-            probing = replace(probing, counts=counts)
-        if (descent.point.relative.diagonal() * problem.level_weight).max() > _MOST_ITERATIVE_SIGNAL:
+        if (point.relative.diagonal() * problem.level_weight).max() > _MOST_ITERATIVE_SIGNAL:
             raise ConvergenceError(
                 "The residual variance is zero, or too small beside the others for the iterative solver's "
                 'precision. Try solver="exact", or a simpler model.'
@@ -203,27 +213,12 @@ class _Run:
                 "The iterative solver did not reach an optimum: the data may not determine every variance. "
                 'Try solver="exact", or a simpler model.'
             )
-        criterion, landing = descent.point.criterion, descent.step.landing()
+        if descent.step.decrement > tolerance / 100 or descent.step.at_boundary.any():
+            point = point.criterion(descent.step.landing())
         del descent
-        point = criterion(landing)
         value, error = log_determinant(
             point.system, self.seed, 2 * _WANTED_LLF_SE, int(np.clip(affordable, 8, 512))
         )
+        # Unfinished solves, and the distance left to the exact optimum, also move the deviance.
+        error = float(np.linalg.norm([error, point.df * probing.tolerance**2, accuracy.PROBE_ERROR**2]))
         return estimates_at(point, point.deviance_given(value), error / 2, "iterative", True, self.n_steps)
-
-
-def _enough_probes(descent: Descent[Point], probing: Probing) -> tuple[int, ...]:
-    """Return the probe counts at which each factor's noise moves no estimate by more than is allowed."""
-    problem = descent.point.problem
-    parameters = problem.parameters
-    counts = []
-    for index, (factor, samples) in enumerate(zip(problem.factors, descent.point.trace_samples, strict=True)):
-        count = probing.counts[index]
-        if count < factor.n_levels:
-            gradients = np.einsum("sab,iab->si", samples - samples.mean(axis=0), parameters.bases[index])
-            moves = gradients @ descent.step.response[:, parameters.of_factor[index]].T
-            spread = np.linalg.norm(moves, 2) / np.sqrt(count - 1)
-            if special.stdtrit(count - 1, 0.999) * spread / np.sqrt(count) > _PROBE_ERROR:
-                count = min(max(2 * count, int((3.6 * spread / _PROBE_ERROR) ** 2)), factor.n_levels)
-        counts.append(count)
-    return tuple(counts)

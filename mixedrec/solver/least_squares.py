@@ -21,7 +21,8 @@ from mixedrec.solver import absorption
 from mixedrec.solver.absorption import Absorbed, Orthonormal, level_sums, orthonormalise, plain_factor
 from mixedrec.solver.aliasing import reduce_null_space
 from mixedrec.solver.limits import require_memory
-from mixedrec.solver.rows import Array, Codes, Rows, as_matrix
+from mixedrec.solver.rows import Array, Codes, Rows, as_matrix, picked_effects
+from mixedrec.solver.scaling import are_independent
 from mixedrec.solver.shards import LocalRows, pieces
 
 # A column is aliased when the others leave less than this share of its spread, or of its size.
@@ -126,7 +127,7 @@ class LeastSquares:
         """``residuals`` holds the coefficients that make each residual column, without y's own term."""
         p = len(self._dense)
         floors = _ALIASED_SPREAD * spread + _ALIASED_SIZE * self.norms[self._dense]
-        kept = _independent(triangle[:, :p], floors)
+        kept = are_independent(triangle[:, :p], floors)
         self._q, r = np.linalg.qr(triangle[:, :p][:, kept])
         self._root = residuals[:, :p][:, kept] @ linalg.solve_triangular(
             r, np.eye(len(r)), check_finite=False
@@ -220,21 +221,7 @@ def _residual_triangle(
         weights = np.ones(len(piece)) if piece.weights is None else piece.weights
         squares += weights @ np.stack([piece.x - rows.x[0], piece.x + origin]) ** 2
         for z, effect in zip(piece.z, effects, strict=True):
-            picked = effect.take(z.codes, axis=0)
-            table -= picked[:, 0] if z.values is None else np.einsum("nk,nkc->nc", z.values, picked)
+            table -= picked_effects(z, effect)
         triangles.append(np.linalg.qr(table * np.sqrt(weights)[:, None], mode="r"))
     spread, norms = np.sqrt(squares)
     return np.asarray(np.linalg.qr(np.concatenate(triangles), mode="r")), spread, norms
-
-
-def _independent(columns: Array, floors: Array) -> np.ndarray:
-    """Mark the columns of which the earlier ones leave more than their floor."""
-    kept = np.zeros(len(floors), dtype=bool)
-    basis, rank = np.empty(columns.shape[::-1]), 0
-    for index, left in enumerate(columns.T):
-        for _ in range(2):
-            left = left - (basis[:rank] @ left) @ basis[:rank]
-        if (size := np.linalg.norm(left)) > floors[index]:
-            basis[rank], kept[index] = left / size, True
-            rank += 1
-    return kept

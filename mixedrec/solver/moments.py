@@ -87,6 +87,8 @@ def fit_moments(problem: Problem) -> MomentEstimates:
 
 def _repeats(problem: Problem) -> dict[tuple[int, int], Array]:
     """For each ordered pair of factors, the sum of N_lj^2 over j for each level l of the first."""
+    if problem.known_distinct_pairs and not problem.scaling.log_weights:
+        return {(f, 1 - f): zz[:, 0, 0] for f, zz in enumerate(problem.sums.zz)}
     repeats = {}
     for pair in combinations(range(len(problem.factors)), 2):
         f, g = sorted(pair, key=lambda index: -problem.factors[index].n_levels)

@@ -41,10 +41,9 @@ class Posterior:
     @cached_property
     def point(self) -> Point:
         """The criterion at the optimum."""
+        found = self.estimates
         with blas_threads(False):
-            return Criterion(self.problem, self.estimates.reml, self.estimates.probing)(
-                self.estimates.relative
-            )
+            return found.point or Criterion(self.problem, found.reml, found.probing)(found.relative)
 
     @cached_property
     def _sigma(self) -> ExactInverse | SampledInverse | None:

@@ -61,6 +61,12 @@ class Problem:
         counts = self.sums.counts[self.eliminated]
         return Coupling(self.rows, self.all_factors, self.scaling, self.eliminated, counts)
 
+    @property
+    def known_distinct_pairs(self) -> bool:
+        """Whether a coupling that is already built shows that no pair of two factors' levels repeats."""
+        coupling = vars(self).get("coupling")
+        return coupling is not None and self.parameters.width == 2 and coupling.n_entries == self.n_rows
+
     @cached_property
     def layout(self) -> Layout:
         assert self.coupling is not None

@@ -115,5 +115,10 @@ def random_part(z: FactorRows, effects: Array) -> Array:
     if not isinstance(z, Membership):
         return z @ effects[:, 0]
     # Code -1 picks the row of zeros at the end.
-    picked: Array = np.concatenate([effects, np.zeros_like(effects[:1])]).take(z.codes, axis=0)
+    return picked_effects(z, np.concatenate([effects, np.zeros_like(effects[:1])]))
+
+
+def picked_effects(z: Membership, effects: Array) -> Array:
+    """Return Z b where code -1 means the last level."""
+    picked = effects.take(z.codes, axis=0)
     return picked[:, 0] if z.values is None else np.einsum("nk,nk...->n...", z.values, picked)

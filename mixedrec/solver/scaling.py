@@ -150,15 +150,21 @@ def _independent_columns(r: Array, spread_share: float, last_share: float) -> tu
     triangle = _qr(np.array(columns, order="F"))
     if len(triangle) == len(floors) and (abs(triangle.diagonal()) > floors).all():
         return list(range(len(floors))), triangle
-    kept: list[int] = []
-    basis = np.empty((len(floors), len(r)))
+    kept = np.flatnonzero(are_independent(columns, floors)).tolist()
+    return kept, _qr(np.array(columns[:, kept], order="F")) if kept else triangle[:0, :0]
+
+
+def are_independent(columns: Array, floors: Array) -> np.ndarray:
+    """Mark the columns of which the earlier ones leave more than their floor."""
+    kept = np.zeros(len(floors), dtype=bool)
+    basis, rank = np.empty(columns.shape[::-1]), 0
     for index, left in enumerate(columns.T):
         for _ in range(2):  # a second sweep removes what rounding left behind
-            left = left - (basis[: len(kept)] @ left) @ basis[: len(kept)]
+            left = left - (basis[:rank] @ left) @ basis[:rank]
         if (size := np.linalg.norm(left)) > floors[index]:
-            basis[len(kept)] = left / size
-            kept.append(index)
-    return kept, _qr(np.array(columns[:, kept], order="F")) if kept else triangle[:0, :0]
+            basis[rank], kept[index] = left / size, True
+            rank += 1
+    return kept
 
 
 def _whitening(factor: Factor, r: Array | None, n_rows: int) -> Array:

@@ -35,6 +35,14 @@ def moment_start(problem: Problem) -> Array:
     return np.diag(np.maximum(variance / residual, 0.1 / problem.level_weight))
 
 
+def one_step_reach(problem: Problem) -> float:
+    """Return the Newton decrement from which one step ends near the optimum.
+
+    The more levels there are, the nearer to quadratic is the deviance.
+    """
+    return max(8.0, min(factor.n_levels for factor in problem.factors) ** 0.5 / 2)
+
+
 def may_have_rival_peak(point: Point) -> bool:
     """Whether the data are uneven, and either few or too few to pin down some variance."""
     problem = point.problem
@@ -44,9 +52,7 @@ def may_have_rival_peak(point: Point) -> bool:
         return True
     if problem.parameters.width == len(problem.factors):
         return any(_second_dip(point, factor) for factor in range(len(problem.factors)))
-    values, axes = problem.parameters.eigen(point.relative)
-    pieces = problem.parameters.pack(axes.T[:, :, None] * axes.T[:, None, :]) * values[:, None]
-    return np.vecdot(pieces @ point.information, pieces).min() / 2 < _WELL_DETERMINED**2
+    return point.clarity < _WELL_DETERMINED
 
 
 def _second_dip(point: Point, factor: int) -> bool:

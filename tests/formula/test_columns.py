@@ -48,7 +48,7 @@ def test_any_formula_matches_patsy(data, side):
     assert_allclose(fixed.matrix(data.iloc[7:8]), expected[7:8], atol=1e-12)
     assert_allclose(patsy.build_design_matrices([fixed.design_info], data)[0], expected, atol=1e-12)
 
-    dummies = build_dummy_design(f"y ~ {side}", data, many=3)
+    dummies = build_dummy_design(f"y ~ {side}", data)
     rebuilt = np.zeros((len(data), fixed.width + 1))
     rebuilt[:, dummies.layout.dense_columns] = dummies.rows.x
     for block, z in zip(dummies.layout.blocks, dummies.rows.z, strict=True):

@@ -133,15 +133,9 @@ def test_new_rows_typed_by_hand(data):
     assert_allclose(spec.encode(new, random=False).x, [[1, 1, 0], [1, 0, np.log(2)], [np.nan] * 3])
 
 
-def test_partitions_are_coded_alike_from_given_levels(data):
-    formula = "y ~ x + f + C(k) + (1 | user) + (1 | g:f)"
+def test_new_rows_are_dropped_and_coded_as_the_fitted_ones(data):
     data.loc[50, "x"], data.loc[60, "z"] = np.nan, 0
-    whole = build_design(formula, data, weights="z")
-    levels = {"f": ["a", "b", "c"], "k": [1, 2, 3]} | {own.name: own.levels for own in whole.spec.random}
-    spec = build_design(formula, data.iloc[:2], weights="z", levels=levels).spec
-    assert spec.factors == whole.spec.factors
-    assert_same(spec.encode(data.iloc[40:], response=True, drop=True), whole.rows[40:])
-    assert_array_equal(spec.encode(data, response=True, drop=True).weights, whole.rows.weights)
-    assert len(spec.encode(data.iloc[:0], response=True, drop=True)) == 0
-    with pytest.raises(MixedrecError, match="needs the IDs of item"):
-        build_design("y ~ (1 | item)", data, levels=levels)
+    whole = build_design("y ~ x + f + C(k) + (1 | user) + (1 | g:f)", data, weights="z")
+    assert_same(whole.spec.encode(data.iloc[40:], response=True, drop=True), whole.rows[40:])
+    assert_array_equal(whole.spec.encode(data, response=True, drop=True).weights, whole.rows.weights)
+    assert len(whole.spec.encode(data.iloc[:0], response=True, drop=True)) == 0

@@ -79,14 +79,14 @@ def errors_against_exact(name, seed):
     fallback = np.r_[exact.bse_fe, np.sqrt(np.diag(2 * to_params @ np.linalg.inv(information) @ to_params.T))]
     shares = []
     for group, covariance in exact.varcorr.items():
-        if not exact.is_singular or covariance.iloc[0, 0] > 0.01:
+        if covariance.iloc[0, 0] > 1e-8:
             ratio = iterative.effects(group).se / exact.effects(group).se
             shares.append((abs(ratio - 1) <= 0.03).mean())
     return {
         "estimates": (
             abs(iterative.params - exact.params) / exact.bse.fillna(pd.Series(fallback, exact.bse.index))
         ).max(),
-        "llf_in_se": abs(iterative.llf - exact.llf) / (iterative.llf_se + 1e-3),
+        "llf_in_se": abs(iterative.llf - exact.llf) / iterative.llf_se,
         "llf_se": iterative.llf_se,
         "se_within_3_percent": min(shares),
     }

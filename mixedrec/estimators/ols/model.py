@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from mixedrec.errors import MixedrecError
-from mixedrec.estimators.ols.numbering import ALL_DUMMIES, Numbering
+from mixedrec.estimators.ols.numbering import Numbering
 from mixedrec.estimators.ols.results import OLSResults
 from mixedrec.formula import DummyDesign, build_dummy_design, caller_env
 from mixedrec.solver.least_squares import LeastSquares
@@ -46,7 +46,7 @@ def ols(
     ['n', 'estimate', 'se']
     """
     options = {"weights": weights, "subset": subset, "missing": missing, "env": caller_env(eval_env)}
-    return OLS(build_dummy_design(formula, data, many=ALL_DUMMIES, **options))
+    return OLS(build_dummy_design(formula, data, **options))
 
 
 class _Data:

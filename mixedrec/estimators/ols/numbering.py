@@ -14,8 +14,6 @@ from mixedrec.errors import MixedrecError
 from mixedrec.formula import Columns, DummyLayout
 from mixedrec.solver.rows import Array, Codes, Membership, Rows, as_matrix
 
-ALL_DUMMIES = 1
-
 
 class Numbering:
     """Dense columns come first. Blocks on the same cells then form one factor, numbered cell by cell.
@@ -33,7 +31,7 @@ class Numbering:
     """
 
     def __init__(self, fixed: Columns) -> None:
-        self.fixed, self.layout = fixed, DummyLayout(fixed, ALL_DUMMIES)
+        self.fixed, self.layout = fixed, DummyLayout(fixed)
         self.blocks = self.layout.blocks
         self._coded = [block for block in fixed.blocks if block.dummies and block.width]
         self.plain = [len(block.parts) == len(block.dummies) for block in self._coded]

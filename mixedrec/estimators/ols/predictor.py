@@ -14,7 +14,7 @@ from mixedrec.errors import MixedrecError
 from mixedrec.estimators.ols.numbering import Numbering
 from mixedrec.estimators.predictor import Bounds, clip, labelled
 from mixedrec.solver.least_squares import LeastSquares
-from mixedrec.solver.rows import Array, Codes, Membership, Rows
+from mixedrec.solver.rows import Array, Codes, Membership, Rows, picked_effects
 
 NOT_ESTIMABLE = 1e-7
 
@@ -25,8 +25,7 @@ def combine(numbering: Numbering, rows: Rows, beta: Array, averages: list[Array]
     values = rows.x[:, 0] * beta[0] if p == 1 else rows.x @ beta[:p]
     for index, (z, place) in enumerate(zip(rows.z, numbering.places, strict=True)):
         unseen = np.zeros(place.shape[1]) if averages is None else averages[index]
-        picked = np.vstack([beta[place], unseen]).take(z.codes, axis=0)
-        values += picked[:, 0] if z.values is None else np.einsum("nk,nk->n", z.values, picked)
+        values += picked_effects(z, np.vstack([beta[place], unseen]))
     return values
 
 

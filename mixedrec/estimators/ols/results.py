@@ -14,12 +14,13 @@ from statsmodels.stats.contrast import ContrastResults
 
 from mixedrec.data.roles import list_names
 from mixedrec.errors import MixedrecError
+from mixedrec.estimators.fitted import dropped_notes
 from mixedrec.estimators.ols.effects import effects_table
 from mixedrec.estimators.ols.predictor import NOT_ESTIMABLE, DummyPredictor, combine
 from mixedrec.estimators.ols.stock import Effects, StockMethods
 from mixedrec.estimators.predictor import Bounds, clip, labelled
 from mixedrec.formula import linear_constraint
-from mixedrec.solver.absorption import components
+from mixedrec.solver.graph import components
 from mixedrec.solver.least_squares import LeastSquares
 from mixedrec.solver.rows import Array
 
@@ -44,12 +45,8 @@ class OLSResults(StockMethods, upstream.OLSResults):
     nobs = 0  # shadows statsmodels' lazy version, so that it can be set
 
     def __init__(self, model: OLS, solution: LeastSquares, use_t: bool = True) -> None:
-        self.model, self.design, self.solution, self.numbering = (
-            model,
-            model.design,
-            solution,
-            model.numbering,
-        )
+        self.model, self.solution, self.numbering = model, solution, model.numbering
+        self.design, self.spec = model.design, model.design.spec
         self._cache: dict[str, Any] = {}
         self.nobs, self.n_dropped, self.use_t = model.nobs, model.design.n_dropped, use_t
         self.rank, self.k_constant = solution.rank, int(solution.has_constant)
@@ -295,10 +292,7 @@ class OLSResults(StockMethods, upstream.OLSResults):
     @property
     def notes(self) -> list[str]:
         """Plain sentences on what was left out of the fit, or cannot be estimated."""
-        notes = []
-        if self.n_dropped:
-            rows = "1 row was" if self.n_dropped == 1 else f"{self.n_dropped:,} rows were"
-            notes.append(f"{rows} dropped for missing values.")
+        notes = dropped_notes(self.n_dropped)
         if self.n_components > 1:
             notes.append(
                 f"The levels of {' and '.join(self._graph[1])} fall into {self.n_components:,} disconnected "
