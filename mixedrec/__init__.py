@@ -25,7 +25,7 @@ _HOMES = {
     "recommend": "ratings",
     "reliability": "ratings",
 }
-_MODULES = ("plots", "report", "teaching")
+_MODULES = ("plots", "ratings", "report", "teaching")
 
 __all__ = [*_HOMES, *_MODULES]
 

@@ -20,7 +20,7 @@ from functools import cached_property
 import numpy as np
 from scipy import linalg, sparse
 
-from mixedrec.errors import ConvergenceError
+from mixedrec.errors import ConvergenceError, MixedrecError
 from mixedrec.solver.blocks import identity
 from mixedrec.solver.coupling import Coupling
 from mixedrec.solver.graph import components
@@ -29,14 +29,17 @@ from mixedrec.solver.limits import require_memory
 from mixedrec.solver.rows import Array, Factor, Membership, Rows
 from mixedrec.solver.scaling import Scaling
 from mixedrec.solver.shards import LocalRows, pieces
+from mixedrec.solver.threads import SMALLEST_FOR_THREADS, blas_threads
 
-# The sizes of S up to which it is factorised for a solve, and for its rank.
+# The sizes of S up to which it is factorised for a solve, for its rank, and at all.
 DENSE_SOLVE = 200
 DENSE_RANK = 2000
+MOST_INVERTED = 20_000
 NULL_NOISE = 1e-8
 _ZERO_PIVOT = 1e-10
 _ALIASED_IN_LEVEL = 1e-11
 _CELLS_PER_PIECE = 2**22
+_ROWS_PER_PIECE = 256
 
 
 @dataclass(frozen=True)
@@ -136,12 +139,21 @@ class Absorbed:
         """Return the diagonal of L (Z'WZ)^- L'."""
         first = contrasts[:, : self.split]
         total = first.power(2).sum(axis=1)
-        if self.size:
-            inverse, step = self.inverse, max(_CELLS_PER_PIECE // self.size, 1)
-            for start in range(0, len(total), step):
-                piece = slice(start, start + step)
-                left = contrasts[piece][:, self.split :] - first[piece] @ self._pairs[0]
-                total[piece] += left.multiply(left @ inverse).sum(axis=1)
+        if not self.size:
+            return total
+        inverse = self.inverse
+        to_rest = sparse.vstack([-self._pairs[0], sparse.eye_array(self.size)], format="csr")
+        # Rows on the same eliminated levels go together, and share those levels' products with the inverse.
+        order = ((first != 0) @ np.arange(self.split)).argsort(kind="stable")
+        for piece in np.array_split(order, len(order) // _ROWS_PER_PIECE + 1):
+            rows = contrasts[piece]
+            used, columns = np.unique(rows.indices, return_inverse=True)
+            if len(used) > 3 * _ROWS_PER_PIECE:
+                left, rows = rows @ to_rest, sparse.eye_array(len(piece), format="csr")
+            else:
+                left = to_rest[used]
+                rows = sparse.csr_array((rows.data, columns, rows.indptr), (len(piece), len(used)))
+            total[piece] += rows.multiply(rows @ (left @ (left @ inverse).T)).sum(axis=1)
         return total
 
     @property
@@ -157,8 +169,9 @@ class Absorbed:
             "Use t_test for chosen coefficients, effects(se=False), or mr.mixedlm.",
         )
         _add_gram(matrix, self._deflation, 1.0)
-        factor = linalg.cholesky(matrix.T, overwrite_a=True, check_finite=False)
-        inverse = linalg.lapack.dpotri(factor, overwrite_c=True)[0]
+        with blas_threads(self.size >= SMALLEST_FOR_THREADS):
+            factor = linalg.cholesky(matrix.T, overwrite_a=True, check_finite=False)
+            inverse = linalg.lapack.dpotri(factor, overwrite_c=True)[0]
         inverse += np.triu(inverse, 1).T
         return inverse.T
 
@@ -185,6 +198,11 @@ class Absorbed:
         return first @ pairs @ rest, None if links is None else (rest @ links @ rest).tocoo()
 
     def _schur(self, what: str, way_out: str) -> Array:
+        if self.size > MOST_INVERTED:
+            raise MixedrecError(
+                f"{what} takes time with the cube of their number, and {18 * self.size**2 / 2**30:,.1f} GiB. "
+                f"The limit is {MOST_INVERTED:,}. {way_out}"
+            )
         require_memory(18 * self.size**2 + 40 * self._coupling.n_entries, what, way_out)
         pairs, links = self._pairs
         matrix = np.eye(self.size)
@@ -217,7 +235,8 @@ class Absorbed:
         )
         if matrix.diagonal().max() <= _ZERO_PIVOT:
             return np.eye(self.size)
-        factor, order, rank, _ = linalg.lapack.dpstrf(matrix.T, tol=_ZERO_PIVOT, overwrite_a=True)
+        with blas_threads(self.size >= SMALLEST_FOR_THREADS):
+            factor, order, rank, _ = linalg.lapack.dpstrf(matrix.T, tol=_ZERO_PIVOT, overwrite_a=True)
         null = np.empty((self.size, self.size - rank))
         null[order[:rank] - 1] = -linalg.solve_triangular(factor[:rank, :rank], factor[:rank, rank:])
         null[order[rank:] - 1] = np.eye(self.size - rank)

@@ -97,7 +97,9 @@ class Point:
         """Return the same G for REML or ML, or with other numbers of probes, without solving again."""
         other = copy.copy(self)
         other.criterion, stale = criterion, ["traces", "slope"]
-        stale += ["deviance", "information", "clarity"] * (criterion.reml != self.criterion.reml)
+        stale += ["deviance", "information", "eigenvalue_precisions"] * (
+            criterion.reml != self.criterion.reml
+        )
         stale += ["trace_samples"] * (criterion.probing != self.criterion.probing)
         for name in stale:
             other.__dict__.pop(name, None)
@@ -112,12 +114,19 @@ class Point:
         return self.penalised_rss / self.df
 
     @cached_property
+    def eigenvalue_precisions(self) -> Array:
+        """One over the standard error of each eigenvalue of G, were the others known."""
+        parameters = self.problem.parameters
+        axes = parameters.eigen(self.relative)[1].T
+        pieces = parameters.pack(axes[:, :, None] * axes[:, None, :])
+        return np.sqrt(abs(np.vecdot(pieces @ self.information, pieces)) / 2)
+
+    @property
     def clarity(self) -> float:
         """How many of its standard errors the least certain eigenvalue of G lies from zero."""
-        parameters = self.problem.parameters
-        values, axes = parameters.eigen(self.relative)
-        pieces = parameters.pack(axes.T[:, :, None] * axes.T[:, None, :]) * values[:, None]
-        return float(np.sqrt(max(np.vecdot(pieces @ self.information, pieces).min() / 2, 0)))
+        return max(
+            float((self.problem.parameters.eigen(self.relative)[0] * self.eigenvalue_precisions).min()), 0
+        )
 
     @property
     def log_determinant(self) -> float | None:

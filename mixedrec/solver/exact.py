@@ -21,11 +21,10 @@ from mixedrec.solver.blocks import identity, outer_sum, square_root, times
 from mixedrec.solver.layout import Bucket
 from mixedrec.solver.rows import Array, Codes
 from mixedrec.solver.system import System
-from mixedrec.solver.threads import blas_threads, in_threads
+from mixedrec.solver.threads import SMALLEST_FOR_THREADS, blas_threads, in_threads
 
 _TINY_VARIANCE = 1e-40
 _SMALLEST_FOR_LAPACK = 24
-_SMALLEST_FOR_THREADS = 400
 _TILE = 128
 
 
@@ -53,7 +52,7 @@ class ExactInverse:
             invert_cholesky(group.view(self._root))
 
     def _threads(self) -> AbstractContextManager:
-        return blas_threads(True) if self.layout.largest_block >= _SMALLEST_FOR_THREADS else nullcontext()
+        return blas_threads(True) if self.layout.largest_block >= SMALLEST_FOR_THREADS else nullcontext()
 
     def _assemble(self, own: Sequence[Array]) -> Array:
         layout, storage = self.layout, np.zeros(self.layout.n_cells)

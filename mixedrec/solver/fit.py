@@ -77,11 +77,11 @@ def fit(
 
 @contextmanager
 def _running(problem: Problem) -> Iterator[Progress]:
-    if problem.n_rows < _LARGE_ROWS:
-        yield None
-        return
     with ExitStack() as stack:
         stack.enter_context(blas_threads(False))
+        if problem.n_rows < _LARGE_ROWS:
+            yield None
+            return
         style = "Fitting: step {n}{postfix} [{elapsed}]"
         bar = stack.enter_context(tqdm(disable=None, delay=1, leave=False, bar_format=style))
 

@@ -109,7 +109,8 @@ class Posterior:
         """
         if not self.problem.rows.local:
             raise MixedrecError("get_prediction needs the rows in one process, and cannot run on Dask.")
-        return np.concatenate([np.empty(0), *map(self._prediction_variance, pieces(rows))]) * self._sd**2
+        with blas_threads(False):
+            return np.concatenate([np.empty(0), *map(self._prediction_variance, pieces(rows))]) * self._sd**2
 
     def _prediction_variance(self, rows: Rows) -> Array:
         scaling, system = self.problem.scaling, self.point.system

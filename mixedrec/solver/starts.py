@@ -10,9 +10,12 @@ from mixedrec.solver.criterion import Point
 from mixedrec.solver.problem import Problem
 from mixedrec.solver.rows import Array
 
-# A variance this many standard errors from zero rests on too many levels for a rival peak.
-_WELL_DETERMINED = 4.0
-_ALWAYS_SEARCHED_LEVELS = 150
+# Rival peaks turn up where a factor has few levels. With slopes they also do where a variance is within a few
+# standard errors of zero, or the heaviest level outweighs the median one several times.
+# `python -m benchmarks.peaks` counts what these rules and the scan miss.
+_WELL_DETERMINED = 2.5
+_FEW_LEVELS = 12
+_LOPSIDED = 10.0
 _RANDOM_STARTS = 4
 _BEYOND_DOUBT = 10.0
 _SCAN_POINTS = 24
@@ -44,37 +47,46 @@ def one_step_reach(problem: Problem) -> float:
 
 
 def may_have_rival_peak(point: Point) -> bool:
-    """Whether the data are uneven, and either few or too few to pin down some variance."""
+    """Whether the data are uneven, and either of a kind that has rival peaks or show a second dip."""
     problem = point.problem
     if all(np.ptp(zz, axis=0).max() <= 1e-9 * zz.max() for zz in problem.sums.zz):
         return False
-    if sum(factor.n_levels for factor in problem.factors) <= _ALWAYS_SEARCHED_LEVELS:
+    if min(factor.n_levels for factor in problem.factors) < _FEW_LEVELS:
         return True
-    if problem.parameters.width == len(problem.factors):
-        return any(_second_dip(point, factor) for factor in range(len(problem.factors)))
-    return point.clarity < _WELL_DETERMINED
+    if problem.parameters.width > len(problem.factors):
+        lopsided = any(counts.max() > _LOPSIDED * np.median(counts) for counts in problem.sums.counts)
+        if point.clarity < (_BEYOND_DOUBT if lopsided else _WELL_DETERMINED):
+            return True
+    parameters = problem.parameters
+    values, axes = parameters.eigen(point.relative)
+    return any(
+        _second_dip(point, factor, axes[span, index], values[index], point.eigenvalue_precisions[index])
+        for factor, span in enumerate(parameters.factors)
+        for index in range(span.start, span.stop)
+    )
 
 
-def _second_dip(point: Point, factor: int) -> bool:
-    """Scan one variance as if the factor's levels were independent, which takes no factorisation.
+def _second_dip(point: Point, factor: int, axis: Array, here: float, precision: float) -> bool:
+    """Scan the variance along one axis as if the factor's levels were independent: that takes no solve.
 
-    Adding d to the variance of a level with information m and score a adds log(1 + d m) to log|V|, and
-    takes d a^2 / (1 + d m) from the penalised sum of squares.
+    Adding d to the variance of a level with information m and scores s adds log(1 + d m) to log|V|, and
+    takes d s s' / (1 + d m) from T'V^-1 T. With one factor that is exact.
     """
-    here = point.relative[factor, factor]
-    if here**2 * point.information[factor, factor] / 2 > _BEYOND_DOUBT**2:
+    if here * precision > _BEYOND_DOUBT:
         return False
-    information = point.system.levels(factor).information[:, 0, 0]
+    information = point.system.levels(factor).information @ axis @ axis
     grid = np.geomspace(0.02 / point.problem.sums.zz[factor].max(), 100 * max(here, 1), _SCAN_POINTS)
-    changes = np.append(0, grid) - here
+    changes = np.unique([0, here, *grid]) - here
     growth = np.maximum(1 + changes[:, None] * information, 1e-12)
-    taken = changes * ((1 / growth) @ point.residual_scores[factor][:, 0, 0] ** 2) / point.penalised_rss
-    rise = np.log(growth).sum(axis=1) + point.df * np.log(np.maximum(1 - taken, 1e-12))
-    # The scan is rough, so a stretch that merely levels off within reach also counts.
-    outward = np.where(changes[1:] + changes[:-1] > 0, 1, -1) * np.diff(rise)
-    distance = abs(changes[1:] + changes[:-1]) / 2 * np.sqrt(abs(point.information[factor, factor]) / 2)
-    within_reach = np.minimum(rise[1:], rise[:-1]) < _RIVAL_REACH
-    return bool((within_reach & (distance > 1) & ((outward < 0) | (rise[1:] < 0.25))).any())
+    scores = np.einsum("lac,a->lc", point.scores[factor], axis)
+    grams = np.array([point.gram - (scores.T * shares) @ scores for shares in changes[:, None] / growth])
+    whole, fixed = np.linalg.slogdet(grams)[1], np.linalg.slogdet(grams[:, :-1, :-1])[1]
+    rise = np.log(growth).sum(axis=1) + point.df * (whole - fixed - np.log(point.penalised_rss))
+    rise += point.criterion.reml * (fixed - point.fixed_log_determinant)
+    dips = np.diff(np.sign(np.diff(rise, prepend=np.inf, append=np.inf))) == 2
+    # With more factors the scan is rough: its one dip may be misplaced, or one at zero may not show.
+    doubtful = rise.min() < -2 or (here * precision > 0.5 and rise[0] < 0.25)
+    return bool(doubtful or np.count_nonzero(dips & (rise < _RIVAL_REACH)) > 1)
 
 
 def other_starts(problem: Problem, found: Array) -> Iterator[Array]:
@@ -87,6 +99,11 @@ def other_starts(problem: Problem, found: Array) -> Iterator[Array]:
     yield np.diag(large)
     if parameters.width == 1:
         return
+    values, axes = parameters.eigen(found)
+    for term in parameters.terms:
+        if term.stop - term.start > 1 and values[term.stop - 1] > small[term].max():
+            faintest = axes[:, term.stop - 1]
+            yield found - 0.999 * values[term.stop - 1] * np.outer(faintest, faintest)
     for index in range(parameters.width):
         yield np.diag(np.where(np.arange(parameters.width) == index, large, small))
     rng = np.random.default_rng(0)

@@ -10,6 +10,9 @@ from typing import Any
 import scipy.linalg  # noqa: F401  (loads SciPy's BLAS before the controller looks for it)
 from threadpoolctl import ThreadpoolController
 
+# The size of dense matrix from which a factorisation gains from BLAS's threads.
+SMALLEST_FOR_THREADS = 400
+
 
 @cache
 def _blas() -> ThreadpoolController:

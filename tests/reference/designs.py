@@ -9,6 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+import mixedrec as mr
+from mixedrec.solver.fit import fit
 from tests.reference import dense, stored
 
 RESTARTS = 40
@@ -74,3 +76,35 @@ def best_llf(seed):
 def stored_optima():
     """`best_llf` for the seeds 0, 1, 2, ..., as stored."""
     return stored.read("optima")["llf"]
+
+
+def two_minded(seed):
+    """A formula, data and whether to use REML. A few heavy levels agree while many light ones differ, or
+    the reverse, so that the likelihood often has one peak for each kind."""
+    rng = np.random.default_rng([2025, seed])
+    light = int(np.exp(rng.uniform(np.log(3), np.log(200))))
+    heavy = max(int(light * np.exp(rng.uniform(-3, 0))), 1)
+    counts = np.r_[rng.integers(1, 5, light), rng.integers(15, rng.choice([40, 200]), heavy)]
+    sds = np.repeat(
+        [rng.uniform(0.5, 2.5), rng.choice([0, 0.1])][:: rng.choice([1, 1, 1, -1])], [light, heavy]
+    )
+    g = np.arange(len(counts)).repeat(counts)
+    x, h = rng.normal(size=len(g)), rng.integers(rng.integers(4, 40), size=len(g))
+    effects = rng.normal(size=(len(counts), 2)) * sds[:, None]
+    y = effects[g, 0] + rng.normal(size=len(g))
+    formula, more = [
+        ("y ~ 1 + (1 | g)", 0),
+        ("y ~ x + (1 | g) + (1 | h)", rng.choice([0, 0.5]) * rng.normal(size=40)[h]),
+        ("y ~ x + (x | g)", x * effects[g, 1]),
+    ][seed % 3]
+    return formula, {"y": y + more, "x": x, "g": g, "h": h}, bool(seed % 2)
+
+
+def shortfalls(seed):
+    """How far one start, and the default fit, fall below the best of several starts."""
+    formula, data, reml = two_minded(seed)
+    problem = mr.mixedlm(formula, data).problem
+    single, default = (fit(problem, reml=reml, search=search).llf for search in (False, True))
+    starts = [size * np.eye(problem.parameters.width) for size in (1e-4, 0.02, 5)]
+    best = max(single, default, *(fit(problem, reml=reml, start=s, search=False).llf for s in starts))
+    return best - single, best - default

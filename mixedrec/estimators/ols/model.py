@@ -15,6 +15,7 @@ from mixedrec.formula import DummyDesign, build_dummy_design, caller_env
 from mixedrec.solver.least_squares import LeastSquares
 from mixedrec.solver.limits import require_memory
 from mixedrec.solver.rows import Array
+from mixedrec.solver.threads import blas_threads
 
 
 def ols(
@@ -104,7 +105,8 @@ class OLS:
         dense matrix without its aliased columns.
         """
         numbering = self.numbering
-        solution = LeastSquares(numbering.merged(self.design.rows), numbering.sizes, numbering.order)
+        with blas_threads(False):
+            solution = LeastSquares(numbering.merged(self.design.rows), numbering.sizes, numbering.order)
         if np.count_nonzero(numbering.positions[solution.aliased] < 0) < np.sum(numbering.positions < 0):
             raise MixedrecError(
                 "A factor's reference level has no column here, and the other terms do not stand in for it. "
