@@ -118,10 +118,11 @@ class Fitted:
     @property
     def varcorr(self) -> dict[str, pd.DataFrame]:
         """Each factor's covariance matrix, in the response's units."""
-        return {
-            spec.name: pd.DataFrame(covariance, index=list(spec.names), columns=list(spec.names))
-            for spec, covariance in zip(self.record.spec.random, self.record.covariances, strict=True)
-        }
+        tables = {}
+        for spec, covariance in zip(self.record.spec.random, self.record.covariances, strict=True):
+            names = pd.Index(spec.names, dtype="str")
+            tables[spec.name] = pd.DataFrame(covariance, names, names.copy())
+        return tables
 
     def effects(self, group: str | None = None, term: str | None = None) -> pd.DataFrame:
         """Return the estimated effect of each level of a factor.

@@ -24,7 +24,7 @@ from mixedrec.solver.threads import blas_threads
 
 # Newton decrements, each twice a squared distance in standard errors.
 _CONVERGED = 1e-10
-_ONE_CHEAP_STEP = 1e-7
+_ONE_CHEAP_STEP = 1e-5
 _ONE_COSTLY_STEP = 1e-4
 _STALLED_AT_OPTIMUM = 1e-5
 _ONE_EXACT_STEP = 2e-3

@@ -74,12 +74,12 @@ def _second_dip(point: Point, factor: int, axis: Array, here: float, precision: 
     """
     if here * precision > _BEYOND_DOUBT:
         return False
-    information = point.system.levels(factor).information @ axis @ axis
+    information = np.einsum("lab,a,b->l", point.system.levels(factor).information, axis, axis)
     grid = np.geomspace(0.02 / point.problem.sums.zz[factor].max(), 100 * max(here, 1), _SCAN_POINTS)
     changes = np.unique([0, here, *grid]) - here
     growth = np.maximum(1 + changes[:, None] * information, 1e-12)
-    scores = np.einsum("lac,a->lc", point.scores[factor], axis)
-    grams = np.array([point.gram - (scores.T * shares) @ scores for shares in changes[:, None] / growth])
+    scores = np.einsum("lac,a->cl", point.scores[factor], axis, order="C")
+    grams = np.array([point.gram - (scores * shares) @ scores.T for shares in changes[:, None] / growth])
     whole, fixed = np.linalg.slogdet(grams)[1], np.linalg.slogdet(grams[:, :-1, :-1])[1]
     rise = np.log(growth).sum(axis=1) + point.df * (whole - fixed - np.log(point.penalised_rss))
     rise += point.criterion.reml * (fixed - point.fixed_log_determinant)
