@@ -40,7 +40,7 @@ def _client(scheduler: str | None) -> AbstractContextManager:
 
         return Client(scheduler)
     except ImportError:
-        raise MixedrecError("--scheduler needs Dask: pip install 'mixedrec[dask]'") from None
+        raise MixedrecError("--scheduler needs Dask: pip install 'dask[dataframe,distributed]'") from None
     except (OSError, ValueError) as error:
         raise MixedrecError(f"Cannot reach the scheduler {scheduler}: {error}") from None
 

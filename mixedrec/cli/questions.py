@@ -24,34 +24,34 @@ def _options(source: Source) -> dict[str, Any]:
 @click.command()
 @reads_ratings
 @click.option("-o", "--output", default="report.html", show_default=True, help="An .html, .md or .tex file.")
-@click.option("--title")
+@click.option("--title", help="The heading.")
 @label_option
 @_folds_option
 def report(source: Source, output: str, title: str | None, label: str | None, folds: int | None) -> None:
     """Fit every way that applies, cross-check, and write a report."""
     check_output(output, source.file)
     mr.report.check_path(output)
-    document = mr.report(
-        *source.read(label), output, title=title, labels=label, folds=folds, **_options(source)
-    )
-    for finding in document.findings:
-        click.echo(finding)
+    formula, data = source.read(label, usual=["title"])
+    options = {"title": title, "labels": label, "folds": folds, "source": source.credit}
+    click.echo(mr.report(formula, data, output, **options, **_options(source)))
     note(f"Wrote {output}")
 
 
 @click.command()
 @reads_ratings
 @_folds_option
-@click.option("--by", type=click.Choice(["random", "user", "time"]), default="random")
+@click.option("--by", type=click.Choice(["random", "user", "item", "time"]), default="random")
+@click.option("--holdout", type=float, metavar="SHARE", help="Test this share once, in place of folds.")
 @click.option("--time", metavar="COLUMN", help="The times, for --by time.")
 @bounds_option
 @csv_option
 def evaluate(source: Source, time: str | None, output: str | None, **options: Any) -> None:
     """Cross-validate the mean, moments, least squares and REML."""
+    from mixedrec.ratings.splits import TIME_NAMES
+
     check_output(output, source.file)
-    if options["by"] == "time" and time is None:
-        time = "timestamp"
-    result = mr.cross_validate(*source.read(time), time=time, **options, **_options(source))
+    formula, data = source.read(time, usual=TIME_NAMES if options["by"] == "time" and not time else ())
+    result = mr.cross_validate(formula, data, time=time, **options, **_options(source))
     for method, reason in result.skipped.items():
         note(f"{method} is left out. {reason}")
     emit(result.summary.rename_axis("method"), output)
@@ -61,16 +61,19 @@ def evaluate(source: Source, time: str | None, output: str | None, **options: An
 @reads_ratings
 @click.option("--group", help="The factor to rank; by default the items.")
 @_top_option
+@click.option("--min-n", type=click.IntRange(1), default=1, help="Rank only levels with this many rows.")
 @click.option("--worst", is_flag=True, help="List the bottom instead.")
 @label_option
 @csv_option
-def rank(source: Source, group: str | None, top: int, worst: bool, label: str | None, output: Any) -> None:
+def rank(source: Source, group: str | None, label: str | None, output: str | None, **options: Any) -> None:
     """Rank items or raters by shrunken score, with rank intervals."""
     check_output(output, source.file)
     formula, data = source.read(label)
     fit = source.fit(formula, data)
-    options = {"labels": label, "data": data} if label else {}
-    emit(mr.leaderboard(fit, group or source.item, top, worst=worst, seed=source.seed, **options), output)
+    emit(
+        mr.leaderboard(fit, group or source.item, labels=label, data=data, seed=source.seed, **options),
+        output,
+    )
 
 
 @click.command()

@@ -1,7 +1,7 @@
 """The options that choose the data and the model, shared by the commands that read ratings."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
 from functools import wraps
 from typing import Any
@@ -46,8 +46,21 @@ class Source:
     encoding: str | None
     sheet: str | None
 
-    def read(self, *extra: str | None, dummies: bool = False, partitioned: bool = False) -> tuple[str, Any]:
-        """Return the formula and the data. Besides the model's, the ``extra`` columns are read."""
+    @property
+    def credit(self) -> str | None:
+        """Where an example's data come from."""
+        from mixedrec.data import EXAMPLES
+
+        return None if self.example is None else EXAMPLES[self.example.casefold()].credit
+
+    def read(
+        self,
+        extra: str | None = None,
+        usual: Sequence[str] = (),
+        dummies: bool = False,
+        partitioned: bool = False,
+    ) -> tuple[str, Any]:
+        """Return the formula and the data: the model's columns, ``extra``, and any with a ``usual`` name."""
         from mixedrec.data import example, find_roles, read_ratings
         from mixedrec.formula import parse, quote, ratings_formula
 
@@ -66,11 +79,8 @@ class Source:
             own = parsed.variables if parsed else find_roles(names, self.user, self.item, self.rating)
             if not set(own) <= set(names):
                 return names  # so that the formula's own message can list them
-            return [
-                *map(str, own),
-                *(name for name in extra if name),
-                *({"title"} & set(names) if extra else ()),
-            ]
+            optional = (name for name in names if name.casefold() in usual)
+            return [*map(str, own), *([extra] if extra else optional)]
 
         options: dict[str, Any] = {"rating": rating, "numeric": self.weights, "columns": used}
         options |= {"sep": self.sep, "decimal": self.decimal, "encoding": self.encoding}

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mixedrec.data.roles import list_names
+from mixedrec.data.roles import list_names, role_of
 from mixedrec.errors import MixedrecError
 from mixedrec.estimators.intervals import Prediction, get_prediction
 from mixedrec.estimators.predictor import Bounds, Predictor, clip, linear_predictor
@@ -61,14 +61,17 @@ class Record:
         return Predictor(self.spec, beta, self.effects)
 
     def factor_index(self, group: str | None) -> int:
-        """Return the position of the factor with this name; None will do where there is only one."""
+        """Return the position of the factor with this name or role; None will do where there is only one."""
         names = [factor.name for factor in self.spec.random]
         if group is None and len(names) == 1:
             return 0
         for index, name in enumerate(names):
             if name == group or sorted(name.split(":")) == sorted(str(group).split(":")):
                 return index
-        raise MixedrecError(f"The model has no random factor {group!r}. It has {list_names(names)}.")
+        if len(alike := [index for index, name in enumerate(names) if group and role_of(name) == group]) == 1:
+            return alike[0]
+        problem = "Name a factor" if group is None else f"There is no random factor {group!r}"
+        raise MixedrecError(f"{problem}. The model has {list_names(names)}.")
 
     def term_index(self, factor: int, term: str | None) -> int:
         """Return the position of an effect within its factor; None is the first."""
@@ -87,6 +90,10 @@ class Fitted:
     """A fit's estimates, effects and predictions. Subclasses supply ``record`` and the methods that raise."""
 
     record: Record
+
+    def __repr__(self) -> str:
+        model = self.spec.formula or self.spec.response
+        return f"<{self.record.method} fit of {model} on {self.record.nobs:,} rows>"
 
     @property
     def design(self) -> Design:
@@ -130,7 +137,8 @@ class Fitted:
         Parameters
         ----------
         group : str
-            A key of `varcorr`. It may be left out where there is only one.
+            A key of `varcorr`, or "user" or "item" for one with a usual name such as ``movieId``. It may be
+            left out where there is only one.
         term : str, optional
             A random slope. The default is the factor's first effect, usually its intercept.
 

@@ -99,6 +99,9 @@ class LoadedOLS:
         self.aliased = self.params.index[self.params.isna()].tolist()
         vars(self).update(facts, varcorr={})
 
+    def __repr__(self) -> str:
+        return f"<OLS fit of {self.spec.formula} on {self.nobs:,} rows>"
+
     def __getattr__(self, name: str) -> Any:
         raise _missing(name, OLSResults)
 

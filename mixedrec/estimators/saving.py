@@ -132,4 +132,5 @@ def _array(content: bytes) -> np.ndarray:
     stream = io.BytesIO(content)
     np.lib.format.read_magic(stream)
     shape, fortran, dtype = np.lib.format.read_array_header_1_0(stream)
-    return np.frombuffer(content, dtype, offset=stream.tell()).reshape(shape, order="F" if fortran else "C")
+    values = np.frombuffer(content, dtype, offset=stream.tell()).copy()  # patsy sorts knots in place
+    return values.reshape(shape, order="F" if fortran else "C")

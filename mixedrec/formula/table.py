@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Mapping
+from os import PathLike
 from typing import Any
 
 import numpy as np
@@ -128,6 +129,7 @@ def as_table(data: Any) -> Table:
     if not isinstance(data, Mapping):
         raise MixedrecError(
             f"The data must be a DataFrame, a dict of columns or a record array, not {type(data).__name__}."
+            + " Read a file with mr.read_ratings." * isinstance(data, str | PathLike)
         )
     longest = max(filter(is_sequence, data.values()), key=len, default=[None])
     labelled = (v.index for v in data.values() if isinstance(v, pd.Series) and len(v) == len(longest))

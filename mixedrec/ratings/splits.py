@@ -17,7 +17,7 @@ from mixedrec.ratings.factors import codes_of, require_count, user_and_item
 from mixedrec.solver.problem import Problem
 from mixedrec.solver.rows import Codes, Factor, Membership, Rows
 
-_TIME_NAMES = ("timestamp", "time", "date", "datetime")
+TIME_NAMES = ("timestamp", "time", "date", "datetime")
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,7 +83,7 @@ def _column(design: Design, data: Any, given: Any, what: str) -> pd.Series:
 
 def _times(design: Design, data: Any, time: Any) -> pd.Series:
     if time is None:
-        named = [name for name in as_table(data).source if str(name).casefold() in _TIME_NAMES]
+        named = [name for name in as_table(data).source if str(name).casefold() in TIME_NAMES]
         if len(named) != 1:
             raise MixedrecError('by="time" needs time=, the column that says when each rating was given.')
         time = named[0]

@@ -92,7 +92,7 @@ def _fixed(fit: Any, digits: int, p_values: bool) -> dict[str, str]:
         names, values, errors = fit.record.fixed_names, fit.record.beta, fit.record.cov_beta.diagonal() ** 0.5
     else:
         values, errors = (fit.fe_params, fit.bse_fe) if hasattr(fit, "fe_params") else (fit.params, fit.bse)
-        names = fit.model.exog_names[: len(values)]
+        names = values.index if hasattr(values, "index") else fit.model.exog_names[: len(values)]
     cells = [
         f"{_decimals(b, digits)} ({_decimals(se, digits)})" for b, se in zip(values, errors, strict=True)
     ]

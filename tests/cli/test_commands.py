@@ -53,10 +53,51 @@ def test_tables(line, column):
     assert pd.read_csv(io.StringIO(run(line)))[column].notna().any()
 
 
-@pytest.mark.parametrize("line", ["report r.csv --folds 2", "teach dummies"])
-def test_documents(line):
-    run(f"{line} -o page.html")
-    assert "</html>" in Path("page.html").read_text()
+def test_report_prints_its_findings_as_sentences_and_uses_titles():
+    DATA.assign(Title="Film " + DATA.item.astype(str)).to_csv("r.csv", index=False)
+    assert "\n- All 8 cross-checks passed. Numbers" in run("report r.csv --folds 2 -o page.html")
+    assert "Film 1" in Path("page.html").read_text()
+
+
+def test_the_demo_credits_its_data():
+    run("report --example movielens")
+    assert "GroupLens" in Path("report.html").read_text()
+
+
+def test_teach():
+    run("teach dummies")
+    assert "</html>" in Path("dummies.html").read_text()
+
+
+def test_rank_finds_raters_by_role():
+    DATA.rename(columns={"user": "Judge ID"}).to_csv("r.csv", index=False)
+    found = pd.read_csv(io.StringIO(run("rank r.csv --group user --worst --min-n 10 -n 3")), index_col=0)
+    expected = mr.leaderboard(mr.mixedlm(F, DATA).fit(), "user", 3, worst=True, min_n=10)
+    assert found.index.name == "Judge ID"
+    np.testing.assert_allclose(found, expected)
+
+
+def test_evaluate_finds_a_date_column_and_says_what_it_leaves_out():
+    data = DATA.assign(Date=pd.date_range("2020-01-01", periods=300)[::-1], x=np.sin(np.arange(300)))
+    data.to_csv("r.csv", index=False)
+    formula = "rating~(x|user)+(1|item)"
+    done = CliRunner().invoke(main, f"evaluate r.csv --by time --holdout 0.2 --formula {formula}".split())
+    expected = mr.cross_validate(formula, data, by="time", holdout=0.2).summary
+    np.testing.assert_allclose(pd.read_csv(io.StringIO(done.stdout)).rmse, expected.rmse)
+    assert "moments is left out" in done.stderr
+
+
+@pytest.mark.parametrize(("error", "status"), [(KeyboardInterrupt, 130), (MemoryError, 2)])
+def test_an_interrupted_fit_leaves_an_earlier_model_whole(error, status, monkeypatch):
+    def interrupt(*args, **kwargs):
+        raise error
+
+    run("fit r.csv --save m")
+    saved = Path("m").read_bytes()
+    monkeypatch.setattr(np, "save", interrupt)
+    assert "Traceback" not in run("fit r.csv --method moments --save m", status)
+    assert Path("m").read_bytes() == saved
+    assert sorted(path.name for path in Path().iterdir()) == ["m", "r.csv"]
 
 
 @pytest.mark.parametrize(

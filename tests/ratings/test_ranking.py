@@ -64,3 +64,15 @@ def test_rank_intervals_cover():
 def test_a_model_without_fixed_effects_ranks_by_its_effects():
     fit = mr.mixedlm("rating ~ 0 + (1 | user) + (1 | item)", mr.simulate()).fit()
     assert mr.leaderboard(fit, "item", top=1).index[0] == fit.effects("item").estimate.idxmax()
+
+
+@pytest.mark.parametrize("worst", [False, True])
+def test_leaving_out_hopeless_levels_changes_no_rank(worst):
+    data = mr.simulate(users=300, items=400, ratings=30_000, item_sd=1.5)
+    fit = mr.mixedlm("rating ~ 1 + (1 | user) + (1 | item)", data).fit()
+    options = {"worst": worst, "joint": False, "k": 5, "draws": 4000}
+    few, whole = mr.leaderboard(fit, "item", 8, **options), mr.leaderboard(fit, "item", None, **options)[:8]
+    exact = ["n", "raw_mean", "score", "se", "rank"]
+    np.testing.assert_allclose(few[exact], whole[exact])
+    np.testing.assert_allclose(few[["rank_lower", "rank_upper"]], whole[["rank_lower", "rank_upper"]], atol=1)
+    np.testing.assert_allclose(few.p_top, whole.p_top, atol=0.04)

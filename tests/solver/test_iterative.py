@@ -64,3 +64,16 @@ def test_a_response_without_noise_is_refused(solver):
     data["rating"] = np.sin(data.user.cat.codes * 1.0) + np.cos(data.item.cat.codes * 1.0)
     with pytest.raises(mr.MixedrecError, match="residual variance is zero"):
         mr.mixedlm(F, data).fit(solver=solver)
+
+
+def test_an_ml_refit_from_the_reml_point_matches_a_fit_from_scratch():
+    data = mr.simulate(users=900, items=700, ratings=12000)
+    refit, exact = mr.compare(F, data, solver="iterative").ml, mr.mixedlm(F, data).fit(reml=False)
+    assert refit.method == "ML"
+    assert (abs(refit.params - exact.params) < 0.05 * exact.bse).all()
+    assert abs(refit.llf - exact.llf) < 4 * refit.llf_se
+    assert_allclose(refit.bse, exact.bse, rtol=0.01)
+
+
+def test_a_faint_variance_still_gives_its_effects_the_right_standard_errors():
+    assert errors_against_exact("user variance near zero", seed=12)["se_within_3_percent"] == 1

@@ -246,7 +246,7 @@ class MixedLMResultsWrapper(upstream.MixedLMResultsWrapper):
         self._results.save(fname, remove_data)
 
     def __repr__(self) -> str:
-        return f"<{self.method} fit of {self.model.formula or self.model.endog_names} on {self.nobs:,} rows>"
+        return repr(self._results)
 
 
 populate_wrapper(MixedLMResultsWrapper, MixedLMResults)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from mixedrec.data.roles import list_names
+from mixedrec.data.roles import list_names, role_of
 from mixedrec.errors import MixedrecError
 from mixedrec.formula import Columns, DummyLayout
 from mixedrec.solver.rows import Array, Codes, Membership, Rows, as_matrix
@@ -105,9 +105,11 @@ class Numbering:
     def find(self, group: str | None, term: str | None) -> int:
         """Return the block of a factor, named as a column or as in the formula."""
         groups = list(dict.fromkeys(name for name, _ in self.effect_names.values()))
-        group = groups[0] if group is None and len(groups) == 1 else group
+        alike = [name for name in groups if group is None or role_of(name) == group]
+        group = alike[0] if len(alike) == 1 and group not in groups else group
         for index, (name, slope) in self.effect_names.items():
             if group in (name, ":".join(self.blocks[index].variables)) and term in (None, slope):
                 return index
         wanted = repr(group) if term is None else f"{group!r} with the term {term!r}"
-        raise MixedrecError(f"The model has no dummies for {wanted}. It has {list_names(groups) or 'none'}.")
+        problem = "Name a factor" if group is None else f"There are no dummies for {wanted}"
+        raise MixedrecError(f"{problem}. The model has {list_names(groups) or 'none'}.")
