@@ -9,7 +9,18 @@ import click
 
 from mixedrec.errors import MixedrecError
 
-csv_option = click.option("-o", "--output", metavar="FILE", help="Write CSV to this file.")
+
+def _csv_name(context: click.Context, option: click.Parameter, path: str | None) -> str | None:
+    if path is not None:
+        from mixedrec.data.output import check_csv_name
+
+        check_csv_name(path)
+    return path
+
+
+csv_option = click.option(
+    "-o", "--output", metavar="FILE", callback=_csv_name, help="Write CSV to this file."
+)
 
 
 def note(text: str) -> None:

@@ -104,6 +104,7 @@ def test_an_interrupted_fit_leaves_an_earlier_model_whole(error, status, monkeyp
     ("line", "cause"),
     [
         ("fit no.csv", "no.csv"),
+        ("rank r.csv -o best.xlsx", "written as CSV"),
         ("rank r.csv -o r.csv", "also an input"),
         ("predict r.csv r.csv", "not a model"),
     ],
