@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 from statsmodels.iolib import summary2
 
+from mixedrec.data import escape
 from mixedrec.errors import MixedrecError
 from mixedrec.inference.variances import variance_table
 
@@ -19,18 +20,8 @@ if TYPE_CHECKING:
     from mixedrec.estimators.fitted import Fitted, Record
     from mixedrec.estimators.mixed.results import MixedLMResults
 
-_LATEX = str.maketrans(
-    {char: "\\" + char for char in "&%$#_{}"}
-    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
-    | {"|": r"\textbar{}", "<": r"\textless{}", ">": r"\textgreater{}", "[": "{[}", "]": "{]}", "*": "{*}"}
-)
 _NARROWEST = 64
 _TESTS = {"satterthwaite": "Satterthwaite", "kenward-roger": "Kenward-Roger", "normal": "normal"}
-
-
-def escape_latex(text: object) -> str:
-    """Return LaTeX that prints ``text`` as it is."""
-    return str(text).translate(_LATEX)
 
 
 class Summary(summary2.Summary):
@@ -65,15 +56,15 @@ class Summary(summary2.Summary):
         return "\n".join(parts + [f"<p>{html.escape(text)}</p>" for text in self.extra_txt])
 
     def as_latex(self, label: str = "") -> str:
-        lines = [r"\begin{table}", r"\centering", rf"\caption{{{escape_latex(self.title or '')}}}"]
+        lines = [r"\begin{table}", r"\centering", rf"\caption{{{escape.latex(self.title or '')}}}"]
         lines += [rf"\label{{{label}}}"] * bool(label)
         for rows, header, layout in self._cells():
-            body = [" & ".join(map(escape_latex, row)) + r" \\" for row in rows]
+            body = [" & ".join(map(escape.latex, row)) + r" \\" for row in rows]
             if header:
                 body.insert(1, r"\hline")
             lines += [rf"\begin{{tabular}}{{{layout}}}", r"\hline", *body, r"\hline", r"\end{tabular}"]
             lines.append(r"\par\medskip")
-        return "\n".join([*lines, *(escape_latex(text) + r"\par" for text in self.extra_txt), r"\end{table}"])
+        return "\n".join([*lines, *(escape.latex(text) + r"\par" for text in self.extra_txt), r"\end{table}"])
 
 
 def _number(value: float, error: float = np.nan) -> str:

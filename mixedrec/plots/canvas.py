@@ -14,6 +14,8 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 
+from mixedrec.data.escape import one_line
+
 # Okabe and Ito's palette. Series differ in marker or line as well, so that they survive a grey printer.
 BLUE, ORANGE, GREEN, RED, PURPLE, SKY = "#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9"
 GREY, INK = "#737B85", "#1C2430"
@@ -23,7 +25,6 @@ _WIDTH = 4.5
 
 # Users' text is never mathtext or TeX.
 TEXT: dict[str, Any] = {"parse_math": False, "usetex": False, "color": INK}
-_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 _RENDERING: dict[Any, Any] = {
     "svg.fonttype": "none",
     "svg.hashsalt": "mixedrec",
@@ -71,7 +72,7 @@ def axes(
 
 def plain(text: object, most: int) -> str:
     """Return one printable line of at most this many characters."""
-    line = _UNPRINTABLE.sub(" ", str(text))
+    line = one_line(text)
     return line if len(line) <= most else line[: most - 1].rstrip() + "…"
 
 

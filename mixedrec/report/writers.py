@@ -13,9 +13,9 @@ from typing import TYPE_CHECKING, Any
 
 import jinja2
 
+from mixedrec.data import escape
 from mixedrec.data.output import atomic_path
 from mixedrec.errors import MixedrecError
-from mixedrec.report import escape
 
 if TYPE_CHECKING:
     from mixedrec.report.content import Document, Table

@@ -23,6 +23,7 @@ from scipy import linalg, sparse
 from mixedrec.errors import ConvergenceError, MixedrecError
 from mixedrec.solver.blocks import identity
 from mixedrec.solver.coupling import Coupling
+from mixedrec.solver.dense import add_sparse_product
 from mixedrec.solver.graph import components
 from mixedrec.solver.krylov import conjugate_gradients
 from mixedrec.solver.limits import require_memory
@@ -38,7 +39,6 @@ MOST_INVERTED = 20_000
 NULL_NOISE = 1e-8
 _ZERO_PIVOT = 1e-10
 _ALIASED_IN_LEVEL = 1e-11
-_CELLS_PER_PIECE = 2**22
 _ROWS_PER_PIECE = 256
 
 
@@ -168,7 +168,7 @@ class Absorbed:
             f"Inverting the cross-products of {self.size:,} dummies, as standard errors require,",
             "Use t_test for chosen coefficients, effects(se=False), or mr.mixedlm.",
         )
-        _add_gram(matrix, self._deflation, 1.0)
+        add_sparse_product(matrix, self._deflation, self._deflation)
         with blas_threads(self.size >= SMALLEST_FOR_THREADS):
             factor = linalg.cholesky(matrix.T, overwrite_a=True, check_finite=False)
             inverse = linalg.lapack.dpotri(factor, overwrite_c=True)[0]
@@ -208,7 +208,7 @@ class Absorbed:
         matrix = np.eye(self.size)
         if links is not None:
             matrix[links.row, links.col] += links.data
-        _add_gram(matrix, pairs, -1.0)
+        add_sparse_product(matrix, -pairs, pairs)
         return matrix
 
     def _find_null(self) -> sparse.csr_array:
@@ -263,9 +263,3 @@ class Absorbed:
                 order = linalg.qr(null.T, mode="r", pivoting=True)[1]
                 return null @ np.linalg.inv(null[order[: null.shape[1]]])
         return None
-
-
-def _add_gram(matrix: Array, rows: sparse.csr_array, sign: float) -> None:
-    columns, step = rows.T.tocsr(), max(_CELLS_PER_PIECE // len(matrix), 1)
-    for start in range(0, len(matrix), step):
-        matrix[start : start + step] += sign * (columns[start : start + step] @ rows).toarray()

@@ -14,7 +14,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from mixedrec.solver.blocks import outer_sum, times
-from mixedrec.solver.exact import ExactInverse, invert_cholesky
+from mixedrec.solver.dense import invert_cholesky
+from mixedrec.solver.exact import ExactInverse
 from mixedrec.solver.rows import Array, Codes
 from mixedrec.solver.system import System
 

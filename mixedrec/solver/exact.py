@@ -15,17 +15,19 @@ from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
 
 import numpy as np
-from scipy.linalg import blas, lapack
+from scipy import sparse
+from scipy.linalg import blas
 
 from mixedrec.solver.blocks import identity, outer_sum, square_root, times
+from mixedrec.solver.dense import add_sparse_product, invert_cholesky, mirror, square_triangles
 from mixedrec.solver.layout import Bucket
 from mixedrec.solver.rows import Array, Codes
 from mixedrec.solver.system import System
 from mixedrec.solver.threads import SMALLEST_FOR_THREADS, blas_threads, in_threads
 
 _TINY_VARIANCE = 1e-40
-_SMALLEST_FOR_LAPACK = 24
-_TILE = 128
+# From this size of block, adding entries one by one mostly waits for memory.
+_BEYOND_CACHE = 1500
 
 
 class ExactInverse:
@@ -66,6 +68,15 @@ class ExactInverse:
     def _scatter(self, storage: Array) -> None:
         """Fill the storage with -N'KN."""
         layout, shrink = self.layout, self._first.shrink
+        if layout.largest_block == layout.size >= _BEYOND_CACHE:
+            levels, rows = layout.sparse_rows
+            places = np.arange(len(levels) + 1)
+            stack = sparse.bsr_array((-shrink[levels], places[:-1], places), shape=(rows.shape[0],) * 2)
+            add_sparse_product(storage.reshape(layout.size, -1), stack.tocsr() @ rows, rows)
+        else:
+            for bucket in layout.buckets:
+                products = times(bucket.values.mT, times(-shrink[bucket.levels], bucket.values))
+                np.add.at(storage, bucket.cells().ravel(), products.ravel())
         dense_blocks = {}
         for panel in layout.panels:
             size = panel.rows.shape[1]
@@ -74,10 +85,7 @@ class ExactInverse:
             block = dense_blocks[panel.cells.start] = storage[panel.cells].reshape(size, size)
             blas.dsyrk(-1.0, rows.T, 1.0, block.T, overwrite_c=True)
         for block in dense_blocks.values():
-            _mirror(block)
-        for bucket in layout.buckets:
-            products = times(bucket.values.mT, times(-shrink[bucket.levels], bucket.values))
-            np.add.at(storage, bucket.cells().ravel(), products.ravel())
+            mirror(block)
 
     def _rotate(self, storage: Array, axes: Sequence[Array]) -> None:
         """Replace M by U'MU."""
@@ -125,7 +133,7 @@ class ExactInverse:
 
     def _square(self, sigma: Array) -> None:
         for group in self.layout.groups:
-            _square_triangles(group.view(sigma))
+            square_triangles(group.view(sigma))
 
     def _block_sums(self, sigma: Array) -> list[Array]:
         """Return the summed diagonal blocks of H Sigma."""
@@ -198,33 +206,3 @@ class ExactInverse:
 
 def _spectrum(covariance: Array) -> tuple[Array, Array]:
     return (covariance[0], identity(1)) if len(covariance) == 1 else np.linalg.eigh(covariance)
-
-
-def invert_cholesky(stack: Array) -> None:
-    """Replace each block C by the inverse of its lower Cholesky factor."""
-    if len(stack) > 1 and stack.shape[1] < _SMALLEST_FOR_LAPACK:
-        stack[:] = np.linalg.inv(np.linalg.cholesky(stack))
-        return
-    for block in stack:
-        # LAPACK sees the transpose, so its upper triangle is our lower one.
-        if lapack.dpotrf(block.T, overwrite_a=True)[1] or lapack.dtrtri(block.T, overwrite_c=True)[1]:
-            raise np.linalg.LinAlgError("the Schur complement is not positive definite")
-
-
-def _square_triangles(stack: Array) -> None:
-    """Replace each lower triangular block R by R'R."""
-    if stack.shape[1] < _TILE:
-        stack[:] = times(stack.mT, stack)
-        return
-    for block in stack:
-        lapack.dlauum(block.T, overwrite_c=True)
-        _mirror(block)
-
-
-def _mirror(block: Array) -> None:
-    """Copy the lower triangle to the upper, in strips that stay in cache."""
-    for start in range(0, len(block), _TILE):
-        strip = slice(start, start + _TILE)
-        block[:start, strip] = block[strip, :start].T
-        corner = block[strip, strip]
-        corner[:] = np.where(np.tri(len(corner), dtype=bool), corner, corner.T)

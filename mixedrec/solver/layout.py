@@ -27,7 +27,7 @@ SECONDS_PER_FLOP = 1e-11
 _SECONDS_PER_SCATTER = 6e-9
 _SMALLEST_DENSE = 96
 _CELLS_PER_BUCKET = 2**17
-_CELLS_PER_PANEL = 2**22
+_CELLS_PER_PANEL = 2**21
 _DEGREE_STEP = 1.12
 _WORTH_A_BORDER = 0.004
 _SPARSE_PRODUCTS = 500
@@ -181,6 +181,12 @@ class Layout:
             if len(self.border):  # these are few, and slower to work out
                 cells = partial(np.asarray, cells())
             yield Bucket(levels, self.matrix.data[at] * real, cells)
+
+    @cached_property
+    def sparse_rows(self) -> tuple[Codes, sparse.csr_array]:
+        """The eliminated levels that are in no panel, and their rows of N."""
+        levels = np.flatnonzero(~self._dense)
+        return levels, self.matrix[self._rows(levels).ravel()]
 
     @cached_property
     def panels(self) -> list[Panel]:

@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 import mixedrec as mr
-from mixedrec.report import escape, words
+from mixedrec.data import escape
+from mixedrec.report import words
 from mixedrec.report.content import Code, Document, Figure, Panel, Paragraph, Section, Table
 
 AWKWARD = [

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy import sparse
 
-from mixedrec.solver import border, layout, shards
+from mixedrec.solver import border, exact, layout, shards
 from mixedrec.solver.criterion import Criterion, Probing
 from mixedrec.solver.estimates import estimates_at
 from mixedrec.solver.fit import fit
@@ -111,6 +111,19 @@ def test_dense_rows_and_shards_change_nothing(name, monkeypatch):
     problem, _, _ = build(name, weighted=True)
     other = Criterion(problem, True)(relative)
     assert problem.layout.panels and len(problem.coupling.shards.items) > 2
+    assert_allclose(other.deviance, plain.deviance, rtol=1e-12)
+    assert_allclose(other.slope, plain.slope, rtol=1e-8, atol=1e-9)
+
+
+@pytest.mark.parametrize("name", ["three factors", "one large block", "crossed slopes"])
+def test_a_sparse_product_assembles_the_same_matrix(name, monkeypatch):
+    monkeypatch.setattr(layout, "ALWAYS_ONE_BLOCK", 10_000)
+    problem, _, _ = build(name, weighted=True)
+    relative = random_covariance(problem, 4)
+    plain = Criterion(problem, True)(relative)
+    monkeypatch.setattr(exact, "_BEYOND_CACHE", 1)
+    other = Criterion(problem, True)(relative)
+    assert "sparse_rows" in vars(problem.layout)
     assert_allclose(other.deviance, plain.deviance, rtol=1e-12)
     assert_allclose(other.slope, plain.slope, rtol=1e-8, atol=1e-9)
 
