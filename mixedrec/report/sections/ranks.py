@@ -20,7 +20,8 @@ def section(study: Study) -> Section:
     text = (
         f"A score is the level's expected {study.row} with the other factors at their average, so a few "
         f"lucky {study.row}s count for less than many good ones. Each rank has a 95% interval from "
-        "simulation: where two overlap widely, the order is not settled. Where many levels have few "
+        "simulation, stretched if need be to include the rank itself: where two overlap widely, the order "
+        "is not settled. Where many levels have few "
         f"{study.row}s, some of them may well be the best, so even the leader's chance can be small."
     )
     blocks: list[Block] = [Paragraph(text)]
