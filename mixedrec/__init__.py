@@ -25,7 +25,9 @@ _HOMES = {
     "recommend": "ratings",
     "reliability": "ratings",
 }
-_MODULES = ("plots", "ratings", "report", "teaching")
+_MODULES = ("plots", "report", "teaching")
+# Not in __all__, where they would replace a script's own variables.
+_INNER_MODULES = ("data", "formula", "ratings")
 
 __all__ = [*_HOMES, *_MODULES]
 
@@ -33,7 +35,7 @@ __all__ = [*_HOMES, *_MODULES]
 def __getattr__(name: str) -> Any:
     if name == "__version__":
         return import_module("importlib.metadata").version(__name__)
-    if name in _MODULES:
+    if name in _MODULES + _INNER_MODULES:
         return import_module(f"{__name__}.{name}")
     if name in _HOMES:
         return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
