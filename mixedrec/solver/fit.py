@@ -208,7 +208,8 @@ class _Run:
                 "The residual variance is zero, or too small beside the others for the iterative solver's "
                 'precision. Try solver="exact", or a simpler model.'
             )
-        if not descent.converged:
+        # A faint variance asks for more than is promised, and may stall in the solves' noise on the way.
+        if not descent.converged and descent.step.decrement > accuracy.PROBE_ERROR**2 / 8:
             raise ConvergenceError(
                 "The iterative solver did not reach an optimum: the data may not determine every variance. "
                 'Try solver="exact", or a simpler model.'
