@@ -144,7 +144,9 @@ def rows(word: str, folder: Path) -> Iterator[str]:
             with contextlib.chdir(folder / str(scale)):
                 try:
                     seconds, peak = (
-                        measure_call(name, inputs[scale]) if name in CALLS else measure_command(name[9:])
+                        measure_call(name, inputs[scale])
+                        if name in CALLS
+                        else measure_command(name.removeprefix("mixedrec "))
                     )
                     cells.append(f"{seconds:.3g} s, {peak:,.0f} MiB")
                 except mr.MixedrecError:

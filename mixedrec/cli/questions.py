@@ -50,7 +50,7 @@ def evaluate(source: Source, time: str | None, output: str | None, **options: An
     from mixedrec.ratings.splits import TIME_NAMES
 
     check_output(output, source.file)
-    formula, data = source.read(time, usual=TIME_NAMES if options["by"] == "time" and not time else ())
+    formula, data = source.read(time, usual=TIME_NAMES if options["by"] == "time" else ())
     result = mr.cross_validate(formula, data, time=time, **options, **_options(source))
     for method, reason in result.skipped.items():
         note(f"{method} is left out. {reason}")

@@ -60,7 +60,7 @@ class Source:
         dummies: bool = False,
         partitioned: bool = False,
     ) -> tuple[str, Any]:
-        """Return the formula and the data: the model's columns, ``extra``, and any with a ``usual`` name."""
+        """Return the formula and the data: the model's columns, and ``extra`` or else any ``usual`` one."""
         from mixedrec.data import example, find_roles, read_ratings
         from mixedrec.formula import parse, quote, ratings_formula
 

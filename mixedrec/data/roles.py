@@ -1,7 +1,7 @@
 """Recognition of the usual names for the user, item and rating columns."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple
 
 from mixedrec.errors import MixedrecError
@@ -48,6 +48,12 @@ def _key(name: object) -> str:
 def role_of(name: object) -> Role | None:
     """Return the role that a column name usually has, whatever its case and punctuation."""
     return _NAMES.get(_key(name))
+
+
+def name_meant(wanted: str | None, names: Sequence[str]) -> str | None:
+    """Return the only name that has the role `wanted`, or for None the only name. Otherwise `wanted`."""
+    alike = [name for name in names if wanted is None or role_of(name) == wanted]
+    return alike[0] if len(alike) == 1 and wanted not in names else wanted
 
 
 def candidates(columns: Iterable[str], role: Role) -> list[str]:

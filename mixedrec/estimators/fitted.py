@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mixedrec.data.roles import list_names, role_of
+from mixedrec.data.roles import list_names, name_meant
 from mixedrec.errors import MixedrecError
 from mixedrec.estimators.intervals import Prediction, get_prediction
 from mixedrec.estimators.predictor import Bounds, Predictor, clip, linear_predictor
@@ -63,13 +63,10 @@ class Record:
     def factor_index(self, group: str | None) -> int:
         """Return the position of the factor with this name or role; None will do where there is only one."""
         names = [factor.name for factor in self.spec.random]
-        if group is None and len(names) == 1:
-            return 0
+        group = name_meant(group, names)
         for index, name in enumerate(names):
             if name == group or sorted(name.split(":")) == sorted(str(group).split(":")):
                 return index
-        if len(alike := [index for index, name in enumerate(names) if group and role_of(name) == group]) == 1:
-            return alike[0]
         problem = "Name a factor" if group is None else f"There is no random factor {group!r}"
         raise MixedrecError(f"{problem}. The model has {list_names(names)}.")
 

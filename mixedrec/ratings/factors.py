@@ -63,8 +63,8 @@ def pair_counts(fit: Any, first: int, second: int) -> sparse.sparray:
     """Return the number of rows on each pair of levels of two factors."""
     rows, problem = fit.design.rows, fit.model.problem
     plain = rows.weights is None and len(rows.z) == 2 and all(map(is_intercept, fit.spec.random))
-    if plain and fit.method != "moments":  # the solver has counted them already
-        counts = problem.coupling.gather()[0]
+    if plain and problem.built_coupling:
+        counts = problem.built_coupling.gather()[0]
         return counts if first == problem.eliminated else counts.T
     shape = problem.factors[first].n_levels, problem.factors[second].n_levels
     return sparse.csr_array(sum_pairs(codes_of(rows, first), codes_of(rows, second), shape, None), shape)

@@ -22,13 +22,18 @@ def _wanted_error(descent: Descent[Point]) -> float:
     return float(np.clip(0.05 * descent.point.clarity, PROBE_ERROR / 40, PROBE_ERROR))
 
 
+def decrement_for(error: float) -> float:
+    """Return the Newton decrement at a quarter of this distance from the optimum."""
+    return error**2 / 8
+
+
 def last_step(descent: Descent[Point]) -> float:
     """Return the Newton decrement from which one more step is enough.
 
     The average information, and so that step, is off by a share of about 1 / clarity.
     """
     reach = LONGEST_LAST_STEP * min(descent.point.clarity / _CLEAR, 1) ** 2
-    return max(reach, _wanted_error(descent) ** 2 / 8)
+    return max(reach, decrement_for(_wanted_error(descent)))
 
 
 def enough_probes(descent: Descent[Point], counts: tuple[int, ...], affordable: int) -> tuple[int, ...]:

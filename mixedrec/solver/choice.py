@@ -18,7 +18,6 @@ _BUDGET_SECONDS = 0.4
 _BUDGET_SECONDS_PER_ENTRY = 5e-8
 _SAMPLED_ROWS = 500_000
 _DENSE_COPIES = 3
-_SURELY_FITS = 5000
 
 
 def choose_solver(problem: Problem, solver: str) -> str:
@@ -33,8 +32,7 @@ def choose_solver(problem: Problem, solver: str) -> str:
         if solver == "exact":
             raise MixedrecError('solver="exact" needs the rows in one process. Use solver="iterative".')
         return "iterative"
-    rest = sum(f.n_levels * f.width for i, f in enumerate(problem.all_factors) if i != problem.eliminated)
-    block = _sampled_block(problem) if solver == "auto" or rest > _SURELY_FITS else 0.0
+    block = _sampled_block(problem)
     if solver == "auto" and SECONDS_PER_FLOP * block**3 > _BUDGET_SECONDS:
         return "iterative"
     _require_room(block**2, block)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
@@ -60,30 +60,25 @@ def fit(
     search : bool
         Whether to try other starts where the data could have a second peak.
     """
-    with _running(problem) as progress:
+    with blas_threads(False), _progress(problem) as progress:
         solver = choose_solver(problem, solver)
         problem.check()
         run = _Run(problem, reml, seed, progress)
         try:
             if solver == "exact" or problem.coupling is None:
-                start = start.relative if isinstance(start, Point) else start
-                return replace(
-                    run.exact(moment_start(problem) if start is None else start, search), solver=solver
-                )
+                return replace(run.exact(start, search), solver=solver)
             return run.iterative(start)
         except np.linalg.LinAlgError as error:
             raise _no_residual(problem) from error
 
 
 @contextmanager
-def _running(problem: Problem) -> Iterator[Progress]:
-    with ExitStack() as stack:
-        stack.enter_context(blas_threads(False))
-        if problem.n_rows < _LARGE_ROWS:
-            yield None
-            return
-        style = "Fitting: step {n}{postfix} [{elapsed}]"
-        bar = stack.enter_context(tqdm(disable=None, delay=1, leave=False, bar_format=style))
+def _progress(problem: Problem) -> Iterator[Progress]:
+    if problem.n_rows < _LARGE_ROWS:
+        yield None
+        return
+    style = "Fitting: step {n}{postfix} [{elapsed}]"
+    with tqdm(disable=None, delay=1, leave=False, bar_format=style) as bar:
 
         def show(decrement: float) -> None:
             bar.set_postfix_str(f"{np.sqrt(decrement / 2):.2g} standard errors to go", refresh=False)
@@ -146,8 +141,12 @@ class _Run:
                     best = other
         return best
 
-    def exact(self, start: Array, search: bool) -> Estimates:
+    def exact(self, start: Array | Point | None, search: bool) -> Estimates:
         problem = self.problem
+        if start is None:
+            start = moment_start(problem)
+        elif isinstance(start, Point):
+            start = start.relative
         seconds = 0.0 if problem.coupling is None else problem.layout.seconds
         if seconds > _RESTART_SECONDS and seconds > 4 * problem.parameters.width * self._product_seconds():
             with suppress(ConvergenceError, np.linalg.LinAlgError):
@@ -209,7 +208,7 @@ class _Run:
                 'precision. Try solver="exact", or a simpler model.'
             )
         # A faint variance asks for more than is promised, and may stall in the solves' noise on the way.
-        if not descent.converged and descent.step.decrement > accuracy.PROBE_ERROR**2 / 8:
+        if not descent.converged and descent.step.decrement > accuracy.decrement_for(accuracy.PROBE_ERROR):
             raise ConvergenceError(
                 "The iterative solver did not reach an optimum: the data may not determine every variance. "
                 'Try solver="exact", or a simpler model.'

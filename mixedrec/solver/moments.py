@@ -87,7 +87,9 @@ def fit_moments(problem: Problem) -> MomentEstimates:
 
 def _repeats(problem: Problem) -> dict[tuple[int, int], Array]:
     """For each ordered pair of factors, the sum of N_lj^2 over j for each level l of the first."""
-    if problem.known_distinct_pairs and not problem.scaling.log_weights:
+    coupling, unweighted = problem.built_coupling, not problem.scaling.log_weights
+    if coupling and len(problem.factors) == 2 and unweighted and coupling.n_entries == problem.n_rows:
+        # Each pair has one row.
         return {(f, 1 - f): zz[:, 0, 0] for f, zz in enumerate(problem.sums.zz)}
     repeats = {}
     for pair in combinations(range(len(problem.factors)), 2):

@@ -62,10 +62,9 @@ class Problem:
         return Coupling(self.rows, self.all_factors, self.scaling, self.eliminated, counts)
 
     @property
-    def known_distinct_pairs(self) -> bool:
-        """Whether a coupling that is already built shows that no pair of two factors' levels repeats."""
-        coupling = vars(self).get("coupling")
-        return coupling is not None and self.parameters.width == 2 and coupling.n_entries == self.n_rows
+    def built_coupling(self) -> Coupling | None:
+        """The coupling if something has needed it already, for callers that would not build it."""
+        return vars(self).get("coupling")
 
     @cached_property
     def layout(self) -> Layout:

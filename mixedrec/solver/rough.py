@@ -57,9 +57,8 @@ def fit_for_prediction(problem: Problem, reml: bool, solver: str, seed: int) -> 
         problem.check()
         criterion = Criterion(problem, reml, Probing((2, 2), seed, 1e-4))
         with blas_threads(False):
-            if (
-                descent := _descend(criterion, moment_start(problem), one_step_reach(problem) / 8)
-            ) is not None:
+            descent = _descend(criterion, moment_start(problem), one_step_reach(problem) / 8)
+            if descent is not None:
                 point = criterion(descent.step.landing())
                 return estimates_at(point, np.nan, np.nan, "iterative", True, 0)
     return fit(problem, reml=reml, solver=solver, seed=seed)

@@ -53,6 +53,12 @@ def test_tables(line, column):
     assert pd.read_csv(io.StringIO(run(line)))[column].notna().any()
 
 
+@pytest.mark.parametrize("line", ["report r.csv --folds 2", "teach dummies"])
+def test_documents(line):
+    run(f"{line} -o page.html")
+    assert "</html>" in Path("page.html").read_text()
+
+
 def test_report_prints_its_findings_as_sentences_and_uses_titles():
     DATA.assign(Title="Film " + DATA.item.astype(str)).to_csv("r.csv", index=False)
     assert "\n- All 8 cross-checks passed. Numbers" in run("report r.csv --folds 2 -o page.html")

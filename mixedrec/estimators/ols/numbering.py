@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from mixedrec.data.roles import list_names, role_of
+from mixedrec.data.roles import list_names, name_meant
 from mixedrec.errors import MixedrecError
 from mixedrec.formula import Columns, DummyLayout
 from mixedrec.solver.rows import Array, Codes, Membership, Rows, as_matrix
@@ -105,8 +105,7 @@ class Numbering:
     def find(self, group: str | None, term: str | None) -> int:
         """Return the block of a factor, named as a column or as in the formula."""
         groups = list(dict.fromkeys(name for name, _ in self.effect_names.values()))
-        alike = [name for name in groups if group is None or role_of(name) == group]
-        group = alike[0] if len(alike) == 1 and group not in groups else group
+        group = name_meant(group, groups)
         for index, (name, slope) in self.effect_names.items():
             if group in (name, ":".join(self.blocks[index].variables)) and term in (None, slope):
                 return index
