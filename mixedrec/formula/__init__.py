@@ -4,10 +4,12 @@ from mixedrec.formula.arrays import design_from_arrays
 from mixedrec.formula.bridge import dummy_matrix, linear_constraint
 from mixedrec.formula.build import build_design
 from mixedrec.formula.columns import Columns, Term
+from mixedrec.formula.counts import reference_grid
 from mixedrec.formula.dummies import DummyBlock, DummyDesign, DummyLayout, build_dummy_design
 from mixedrec.formula.expressions import caller_env
-from mixedrec.formula.grid import Grid, reference_grid, treatment_matrix
+from mixedrec.formula.grid import Grid, treatment_matrix
 from mixedrec.formula.grouping import Groups
+from mixedrec.formula.migration import spec_state_from_format1
 from mixedrec.formula.random import RandomSpec
 from mixedrec.formula.spec import Design, Spec
 from mixedrec.formula.syntax import Bar, Formula, parse, quote, ratings_formula
@@ -35,5 +37,6 @@ __all__ = [
     "quote",
     "ratings_formula",
     "reference_grid",
+    "spec_state_from_format1",
     "treatment_matrix",
 ]

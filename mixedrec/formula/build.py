@@ -91,6 +91,11 @@ def build_design(
     """
     table = as_table(data)
     bound = bind_model(formula, table, groups, re_formula, vc_formula, {} if env is None else env)
+    return learn_design(formula, bound, table, weights, subset, missing)
+
+
+def learn_design(formula: str, bound: Bound, table: Table, weights: Any, subset: Any, missing: str) -> Design:
+    """Choose the rows to fit, and learn levels, contrasts and transforms from them."""
     outcome, fixed_plan, bars, key, re_plan, vc_plans, expressions = bound
     kept = keep_rows(table, expressions, weights, subset, missing)
     table, n = kept.table, len(kept.table)

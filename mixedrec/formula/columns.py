@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from math import prod
@@ -182,7 +182,7 @@ class Columns:
 
     def evaluate_new(self, table: Table, allow_unseen: bool = False) -> tuple[Values, Any]:
         """Evaluate every variable on any rows. Also return which are incomplete, or None if none is."""
-        gaps = find_gaps(table, required_columns(self.expressions))
+        gaps = find_gaps(table, [name for e in self.expressions for name in e.required_to_predict])
         incomplete = np.logical_or.reduce(list(gaps.values())) if gaps else None
         if incomplete is None and len(table):
             return self.evaluate(table.select(used_columns(self.expressions)), allow_unseen), None
@@ -234,6 +234,12 @@ class Columns:
             widest = max(self.blocks, key=lambda block: block.width)
             name = ":".join(widest.term) or "Intercept"
             require_memory(n_bytes, f"{part}, where {name} makes {widest.width:,} columns,", way_out)
+
+    def with_expressions(self, change: Callable[[Expression], Expression]) -> Columns:
+        """Return the same levels and codings, with each variable's expression changed."""
+        variables = {name: replace(v, expression=change(v.expression)) for name, v in self.variables.items()}
+        blocks = (Block(b.term, tuple((variables[v.name], c) for v, c in b.parts)) for b in self.blocks)
+        return Columns(self.shape, variables, tuple(blocks))
 
     def treatment_coded(self) -> Columns:
         """Return the same terms under default treatment coding, whatever contrasts were asked for."""

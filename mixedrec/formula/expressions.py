@@ -9,6 +9,7 @@ from __future__ import annotations
 import ast
 import builtins
 import copy
+import itertools
 import keyword
 import re
 import sys
@@ -18,7 +19,7 @@ from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from importlib import import_module
 from types import CodeType, ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -26,7 +27,7 @@ import patsy
 
 from mixedrec.errors import MixedrecError
 from mixedrec.formula.table import Table, is_sequence
-from mixedrec.formula.transforms import BUILTINS, Transform
+from mixedrec.formula.transforms import BUILTINS, Count, Transform
 
 Env = Mapping[str, Any]
 
@@ -88,6 +89,26 @@ class Expression:
         return () if self.code and _HANDLES_GAPS.search(self.code) else self.columns
 
     @property
+    def counted(self) -> dict[str, Hashable]:
+        """The column of each ``count(g)``, by the name that the call is bound to."""
+        return {} if self.code is None else _compile(self.code).counted
+
+    @property
+    def required_to_predict(self) -> tuple[Hashable, ...]:
+        """`required` without the columns that are only counted: there a missing ID is an unseen one."""
+        read = self.columns if self.code is None else _compile(self.code).read
+        return tuple(name for name in self.required if name in read)
+
+    def reading(self, column: Hashable, instead_of: str) -> Expression:
+        """Return a copy that reads `column` where this one makes the count named `instead_of`."""
+        assert self.code is not None
+        code = self.code.replace(f"{instead_of}(Q({self.counted[instead_of]!r}))", f"Q({column!r})")
+        program = _compile(code)
+        return replace(
+            self, code=code, columns=tuple(dict.fromkeys([*program.read, *program.counted.values()]))
+        )
+
+    @property
     def stateful(self) -> bool:
         """Whether the expression learns from the fitted rows."""
         return any(isinstance(value, Transform) for value in self.values.values())
@@ -96,16 +117,17 @@ class Expression:
         """Return the value on the rows of `table`."""
         if self.code is None:
             return table[self.columns[0]]
-        program, computes, multiplies = _compile(self.code)
-        columns = {name: table[name] for name in self.columns}
-        if computes:
-            columns = {name: _widen(column, multiplies) for name, column in columns.items()}
+        program = _compile(self.code)
+        ids = {name: table[name] for name in self.columns}
+        columns = {
+            n: _widen(ids[n], program.multiplies) if program.computes else ids[n] for n in program.read
+        }
         values = {
             k: import_module(v.name) if isinstance(v, ModuleName) else v for k, v in self.values.items()
         }
         try:
             with np.errstate(all="ignore"):
-                return eval(program, {**BUILTINS, **values, "Q": columns.__getitem__})
+                return eval(program.code, {**BUILTINS, **values, "Q": columns.get, "_ids": ids.get})
         except Exception as error:
             advice = " Fit with lower_bound= and upper_bound=." if "outermost knots" in str(error) else ""
             reason = str(error).split(", and I'm not sure")[0].rstrip(".")
@@ -148,15 +170,34 @@ def _inside_coding(node: Any) -> Any:
     return node
 
 
+class _Program(NamedTuple):
+    """Compiled code. It reads the columns in `read` as values, and those in `counted` as IDs."""
+
+    code: CodeType
+    computes: bool
+    multiplies: bool
+    read: tuple[Hashable, ...]
+    counted: dict[str, Hashable]
+
+
 @lru_cache(maxsize=1024)
-def _compile(code: str) -> tuple[CodeType, bool, bool]:
-    """Return the program, whether it computes on its columns, and whether it multiplies them."""
+def _compile(code: str) -> _Program:
     tree = ast.parse(code, mode="eval")
     inner = _inside_coding(tree.body)
     kinds = {type(node) for node in ast.walk(inner)}
     powers = ast.Pow in kinds or re.search(r"\.(power|square)\(", code) is not None
     multiplies = (powers or ast.Mult in kinds) and ast.FloorDiv not in kinds
-    return compile(tree, "<formula>", "eval"), not calls(inner, "Q"), multiplies and inner is tree.body
+    read: dict[Hashable, None] = {}
+    counted = {}
+    node: Any
+    for node in ast.walk(tree):
+        if calls(node, "Q"):
+            read[node.args[0].value] = None
+        elif isinstance(node, ast.Call) and (name := getattr(node.func, "id", "")).startswith("_count"):
+            column: Any = node.args[0]
+            counted[name], column.func.id = column.args[0].value, "_ids"
+    compiled = compile(tree, "<formula>", "eval")
+    return _Program(compiled, not calls(inner, "Q"), multiplies and inner is tree.body, tuple(read), counted)
 
 
 @lru_cache(maxsize=1024)
@@ -283,6 +324,9 @@ class _Binder(ast.NodeTransformer):
         self.in_option = True
         node.keywords = [self.visit(option) for option in node.keywords]
         self.in_option = outer
+        counts = getattr(node.func, "id", "").startswith("_count")
+        if counts and (node.keywords or len(node.args) != 1 or not calls(node.args[0], "Q")):
+            raise MixedrecError(f"In {self.code}, count takes one column of IDs, as in log(count(item)).")
         return node
 
     def function(self, name: str) -> ast.expr:
@@ -290,6 +334,9 @@ class _Binder(ast.NodeTransformer):
         if self.table is None or name in self.local or name == "C":
             return ast.Name(name)
         function = self.outside(name)
+        # itertools.count is often among the caller's names, and is never what is meant.
+        if name == "count" and (not callable(function) or function is itertools.count):
+            return self.keep(f"_count{len(self.values)}", Transform(Count))
         if not callable(function):
             function = BUILTINS.get(name)
         if function is None:

@@ -12,12 +12,13 @@ from dask import delayed
 
 from mixedrec.data.distributed import current_client
 from mixedrec.errors import MixedrecError
-from mixedrec.formula.build import Bound, bind_model, build_design
+from mixedrec.formula.build import Bound, bind_model, learn_design
 from mixedrec.formula.columns import used_columns
 from mixedrec.formula.expressions import Env, Expression
 from mixedrec.formula.spec import Design, Spec
-from mixedrec.formula.survey import Survey, not_row_by_row, require_row_by_row
+from mixedrec.formula.survey import Survey, add_tallies, not_row_by_row, require_row_by_row
 from mixedrec.formula.table import as_table, is_sequence, why_no_rows
+from mixedrec.formula.transforms import Count, Transform
 from mixedrec.solver.rows import Rows, entries
 
 
@@ -64,7 +65,7 @@ def build_partitioned(
     table = as_table(data._meta)
     bound = bind_model(formula, table, groups, re_formula, vc_formula, env or {})
     for expression in bound.expressions:
-        if expression.stateful:
+        if any(isinstance(own, Transform) and own.kind is not Count for own in expression.values.values()):
             raise not_row_by_row(expression)
     columns = list(dict.fromkeys([*used_columns(bound.expressions), *([] if weights is None else [weights])]))
     table.select(columns)  # names an absent or repeated column
@@ -72,14 +73,17 @@ def build_partitioned(
     futures = futures_of(client.persist(data[columns]))
     source = ClusterShards(client, sorted(futures, key=lambda future: future.key[-1]))
     survey = Survey(bound.expressions, _cells(bound), weights, missing)
+    for expression in bound.expressions:
+        for name, column in expression.counted.items():
+            tally = source.fold(add_tallies, partial(survey.tally, column))
+            expression.values[name].state = {"levels": tally.index, "counts": tally.to_numpy()}
     found = source.fold(survey.merge, survey.examine)
     if found.witnesses is None:
         raise (
             why_no_rows(found.gaps, found.n_read) if found.n_read else MixedrecError("The data has no rows.")
         )
 
-    random = {"groups": groups, "re_formula": re_formula, "vc_formula": vc_formula}
-    spec = build_design(formula, found.witnesses, weights=weights, missing=missing, env=env, **random).spec
+    spec = learn_design(formula, bound, as_table(found.witnesses), weights, None, missing).spec
     for factor in spec.random:
         if factor.spread:
             raise MixedrecError(

@@ -28,7 +28,17 @@ State = dict[str, Any]
 Arrays = dict[str, np.ndarray]
 
 _TRANSFORM_NAMES = {kind: name for name, kind in STATEFUL.items()}
-_TRANSFORM_FIELDS = {"mean", "sd", "_degree", "_all_knots", "_constraints", "_name", "_cyclic"}
+_TRANSFORM_FIELDS = {
+    "mean",
+    "sd",
+    "levels",
+    "counts",
+    "_degree",
+    "_all_knots",
+    "_constraints",
+    "_name",
+    "_cyclic",
+}
 _RANDOM_FIELDS = ("name", "kind", "levels", "names", "terms", "spread", "group_codes", "label_parts")
 _SPEC_FIELDS = ("formula", "weights", "group_name")
 

@@ -62,6 +62,11 @@ class Survey:
         rows, n_dropped = choose_rows(table, self.required, self.weights, self.missing)
         return table.select(frame.columns, rows), n_dropped
 
+    def tally(self, column: Hashable, frame: pd.DataFrame) -> pd.Series:
+        """Return the number of rows to fit at each ID of a partition's column."""
+        codes, levels = encode(self.keep(frame)[0][column] if len(frame) else frame[column])
+        return pd.Series(np.bincount(codes), levels)
+
     def examine(self, frame: pd.DataFrame) -> Findings:
         table, n_dropped = self.keep(frame) if len(frame) else (as_table(frame), 0)
         if len(table):
@@ -95,6 +100,13 @@ class Survey:
                 last[cells.codes] = np.arange(len(table))
                 chosen[last] = True
         return table.select(table.columns, chosen.nonzero()[0]).to_frame()
+
+
+def add_tallies(*parts: pd.Series) -> pd.Series:
+    """Add the counts of several partitions by ID."""
+    filled = [part for part in parts if len(part)] or [parts[0]]
+    codes, levels = encode(_stacked([pd.Series(part.index) for part in filled]))
+    return pd.Series(np.bincount(codes, np.concatenate(filled)).astype(np.int64), levels)
 
 
 def _spread(n: int) -> Any:

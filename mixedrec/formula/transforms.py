@@ -9,6 +9,8 @@ import numpy as np
 import pandas as pd
 import patsy.builtins
 
+from mixedrec.data import encode, lookup
+
 
 class Center:
     """patsy's ``center``, in double precision."""
@@ -38,11 +40,25 @@ class Standardize:
         return (x - self.mean) / self.sd
 
 
+class Count:
+    """``count(g)``: the number of fitted rows at each row's level of g, and 1 for an unseen ID."""
+
+    def memorize_chunk(self, ids: pd.Series) -> None:
+        codes, self.levels = encode(ids)
+        self.counts = np.bincount(codes)
+
+    def memorize_finish(self) -> None:
+        pass
+
+    def transform(self, ids: pd.Series) -> pd.Series:
+        return pd.Series(np.append(self.counts, 1.0)[lookup(self.levels, ids)], ids.index, copy=False)
+
+
 def _patsy_class(name: str) -> type:
     return getattr(patsy.builtins, name).__patsy_stateful_transform__
 
 
-STATEFUL: dict[str, type] = {"center": Center, "standardize": Standardize}
+STATEFUL: dict[str, type] = {"center": Center, "standardize": Standardize, "count": Count}
 STATEFUL |= {name: _patsy_class(name) for name in ("bs", "cr", "cc", "te")}
 _FASTER = {_patsy_class("center"): Center, _patsy_class("standardize"): Standardize}
 
