@@ -16,7 +16,8 @@ from mixedrec.errors import MixedrecError
 from mixedrec.estimators.intervals import Prediction, get_prediction
 from mixedrec.estimators.predictor import Bounds, Predictor, clip, linear_predictor
 from mixedrec.formula import Design, Spec
-from mixedrec.solver.rows import Array, Codes
+from mixedrec.solver.problem import Problem
+from mixedrec.solver.rows import Array, Codes, Rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +33,8 @@ class Record:
         (k, k), (levels, k), and the rows of each level.
     random_by_default
         Whether ``predict`` includes the random effects unless told otherwise.
+    observed_range
+        The lowest and highest response that was fitted; None for a model saved in format 1.
     facts
         Plain values that only some methods have, such as ``llf``.
     """
@@ -48,6 +51,7 @@ class Record:
     nobs: int
     n_dropped: int
     random_by_default: bool = True
+    observed_range: tuple[float, float] | None = None
     facts: Mapping[str, Any] = field(default_factory=dict)
 
     @cached_property
@@ -76,6 +80,16 @@ class Record:
         if term is not None and term not in spec.names:
             raise MixedrecError(f"{spec.name} has no random term {term!r}. It has {list_names(spec.names)}.")
         return 0 if term is None else spec.names.index(term)
+
+
+def response_range(problem: Problem) -> tuple[float, float]:
+    """Return the lowest and highest response, wherever the rows are held."""
+    lows, highs = zip(*problem.rows.map(_shard_range), strict=True)
+    return min(lows), max(highs)
+
+
+def _shard_range(rows: Rows) -> tuple[float, float]:
+    return float(rows.y.min(initial=np.inf)), float(rows.y.max(initial=-np.inf))
 
 
 def dropped_notes(n_dropped: int) -> list[str]:
@@ -112,6 +126,11 @@ class Fitted:
     def n_dropped(self) -> int:
         """The number of rows left out for a missing value."""
         return self.record.n_dropped
+
+    @property
+    def observed_range(self) -> tuple[float, float] | None:
+        """The lowest and highest response that was fitted; None for a model saved in format 1."""
+        return self.record.observed_range
 
     @property
     def aliased(self) -> list[str]:

@@ -92,6 +92,7 @@ class LoadedOLS:
         for array in (beta, weight, *probes):
             _check(array, self.numbering.positions.shape)
         self.spec, self.content, self.notes = spec, content, list(content["notes"])
+        self.observed_range = content["observed_range"]
         self._tables = {block: tables[block] for block in self.numbering.effect_names}
         self.predictor = DummyPredictor(self.numbering, beta, weight, probes)
         self.params = self.fe_params = pd.Series(content["params"], spec.fixed.names)

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from mixedrec.errors import MixedrecError
-from mixedrec.estimators.fitted import Fitted, Record
+from mixedrec.estimators.fitted import Fitted, Record, response_range
 from mixedrec.estimators.inputs import prepare
 from mixedrec.formula import Design, caller_env
 from mixedrec.solver.moments import MomentEstimates, fit_moments
@@ -92,6 +92,7 @@ class MomentsResults(Fitted):
             counts=problem.sums.counts,
             nobs=self.nobs,
             n_dropped=design.n_dropped,
+            observed_range=response_range(problem),
             facts={"raw_variances": estimates.raw_variances.tolist()},
         )
         self.fe_params = pd.Series(estimates.beta, self.record.fixed_names)

@@ -21,7 +21,7 @@ from mixedrec.formula import Spec
 from mixedrec.formula.values import dump, restore
 from mixedrec.solver.limits import require_memory
 
-FORMAT = 1
+FORMAT = 2
 _RECORD = (
     "method",
     "kept",
@@ -34,6 +34,7 @@ _RECORD = (
     "nobs",
     "n_dropped",
     "random_by_default",
+    "observed_range",
 )
 _OLS_FACTS = (
     "nobs",
@@ -77,6 +78,7 @@ def _ols_content(fit: Any) -> dict[str, Any]:
     return {
         "method": "OLS",
         "facts": [(name, getattr(fit, name)) for name in _OLS_FACTS],
+        "observed_range": (float(fit.design.rows.y.min()), float(fit.design.rows.y.max())),
         "params": fit.params.to_numpy(),
         "bse": fit.bse.to_numpy() if with_se else np.full(len(fit.params), np.nan),
         "predictor": (predictor.beta, predictor.weight, predictor.probes),
@@ -94,6 +96,8 @@ def load(path: str | PathLike[str]) -> Any:
     """
     try:
         document, arrays = _read(Path(path).expanduser())
+        if document["format"] == 1:
+            document["fit"]["observed_range"] = None
         spec = Spec.from_state(document["spec"], arrays)
         content = {name: restore(value, arrays) for name, value in document["fit"].items()}
         if content["method"] == "OLS":

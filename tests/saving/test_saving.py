@@ -102,7 +102,7 @@ def test_damaged_and_newer_files(tmp_path):
     with pytest.raises(mr.MixedrecError, match="cut short"):
         mr.load(tmp_path / "cut")
     with zipfile.ZipFile(tmp_path / "new", "w") as archive:
-        archive.writestr("model.json", '{"program": "mixedrec", "format": 2}')
+        archive.writestr("model.json", '{"program": "mixedrec", "format": 3}')
     with pytest.raises(mr.MixedrecError, match="Upgrade"):
         mr.load(tmp_path / "new")
 

@@ -14,7 +14,7 @@ from statsmodels.regression import mixed_linear_model as upstream
 
 from mixedrec.data.distributed import is_partitioned
 from mixedrec.errors import MixedrecError
-from mixedrec.estimators.fitted import Fitted, Record
+from mixedrec.estimators.fitted import Fitted, Record, response_range
 from mixedrec.estimators.mixed import stock
 from mixedrec.estimators.mixed.inference import InferenceMethods
 from mixedrec.estimators.mixed.likelihood import Likelihood
@@ -92,6 +92,7 @@ class MixedLMResults(InferenceMethods, Fitted, upstream.MixedLMResults):
             nobs=self.nobs,
             n_dropped=design.n_dropped,
             random_by_default=design.spec.group_name is None,
+            observed_range=response_range(problem),
             facts={name: getattr(self, name) for name in facts},
         )
         self.undetermined_notes = [
@@ -124,7 +125,7 @@ class MixedLMResults(InferenceMethods, Fitted, upstream.MixedLMResults):
         ]
         return (
             f"The fit is singular, which is a valid result: the random effects of {' and '.join(names)} are "
-            "estimated to have a variance of zero or a perfect correlation, so a simpler model fits as well."
+            "estimated to have a variance of zero or a perfect correlation."
         )
 
     @property

@@ -1,0 +1,80 @@
+"""Whether to rank with each item's number of ratings as a covariate.
+
+People choose what to rate, so much-rated items are often the better ones. Shrinking every item to one mean
+then flatters the obscure. With ``log(count(item))`` in the model, an item shrinks to the mean of items that
+are about as popular.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from mixedrec.errors import MixedrecError
+from mixedrec.estimators import mixedlm
+from mixedrec.estimators.mixed.results import MixedLMResultsWrapper
+from mixedrec.formula import quote
+
+# Stricter than the usual 5%, since the term is added unasked and reorders the list.
+_SIGNIFICANT = 0.01
+
+
+@dataclass(frozen=True, eq=False)
+class Popularity:
+    """The fit to rank with, and the sentence that says that it has the popularity term (None if not)."""
+
+    fit: MixedLMResultsWrapper
+    sentence: str | None
+
+
+def fit_for_ranking(
+    formula: str,
+    data: Any,
+    item: Hashable,
+    *,
+    plain: MixedLMResultsWrapper | None = None,
+    weights: Any = None,
+    solver: str = "auto",
+    seed: int = 0,
+) -> Popularity:
+    """Fit a formula that mixedrec chose, adding ``log(count(item))`` if the data supports it.
+
+    It is added when its slope differs from zero at the 1% level.
+
+    Parameters
+    ----------
+    formula : str
+        With an intercept and a random term on the column `item`.
+    plain : results, optional
+        The REML fit of `formula`, if there is one already. It is returned when the term is not added.
+    data, weights, solver, seed
+        As in `mixedrec.mixedlm` and its ``fit``.
+    """
+    term = f"log(count({quote(item)}))"
+
+    def fitted(text: str) -> MixedLMResultsWrapper:
+        return mixedlm(text, data, weights=weights, eval_env={}).fit(solver=solver, seed=seed)
+
+    try:
+        richer = fitted(f"{formula} + {term}")
+    except MixedrecError:  # too few items for one more term; any other fault recurs in the plain fit
+        richer = None
+    if richer is not None and not richer.aliased:
+        record = richer.record
+        slope, se = record.beta[-1], np.sqrt(record.cov_beta[-1, -1])
+        df = len(record.counts[record.factor_index(str(item))]) - len(record.beta)
+        if df > 0 and 2 * special.stdtr(df, -abs(slope / se)) < _SIGNIFICANT:
+            return Popularity(richer, _sentence(term, slope * np.log(2), se * np.log(2)))
+    return Popularity(fitted(formula) if plain is None else plain, None)
+
+
+def _sentence(term: str, per_doubling: float, se: float) -> str:
+    return (
+        f"Items with more ratings are rated {'higher' if per_doubling > 0 else 'lower'}, by "
+        f"{abs(per_doubling):.2g} (SE {se:.2g}) for each doubling of their count, so the ranking adds {term} "
+        "to the model: an item with few ratings is pulled towards the mean of items about as popular."
+    )
