@@ -18,6 +18,7 @@ from mixedrec.errors import MixedrecError
 from mixedrec.estimators.fitted import Record
 from mixedrec.estimators.loaded import LoadedModel, LoadedOLS
 from mixedrec.formula import Spec
+from mixedrec.formula.migration import spec_state_from_format1
 from mixedrec.formula.values import dump, restore
 from mixedrec.solver.limits import require_memory
 
@@ -97,6 +98,7 @@ def load(path: str | PathLike[str]) -> Any:
     try:
         document, arrays = _read(Path(path).expanduser())
         if document["format"] == 1:
+            document["spec"] = spec_state_from_format1(document["spec"], arrays)
             document["fit"]["observed_range"] = None
         spec = Spec.from_state(document["spec"], arrays)
         content = {name: restore(value, arrays) for name, value in document["fit"].items()}
