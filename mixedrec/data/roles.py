@@ -31,6 +31,66 @@ def _usual_names() -> dict[str, Role]:
 
 _NAMES = _usual_names()
 
+# People whose job is to rate. They are the raters, whoever else is in the data.
+_JUDGES = (
+    "rater judge coder annotator grader reviewer marker examiner assessor evaluator scorer observer referee "
+    "adjudicator labeler labeller appraiser inspector interviewer critic taster panelist panellist"
+)
+# People who give the ratings in some studies, and receive them in others.
+_PEOPLE = (
+    "subject subj student participant respondent person member worker patient pupil child candidate "
+    "applicant examinee employee athlete contestant"
+)
+_TARGETS = "target ratee essay script specimen sample image"
+# A test's items and a class's teachers measure people as often as people rate them.
+_MEASURE_PEOPLE = "item instructor"
+
+
+def _named(names: Iterable[str], words: str) -> list[str]:
+    """Return the names whose last word is one of `words`, as in ``raters``, ``JudgeID`` or ``peer_coder``."""
+    ending = f"(s|{'|'.join(_ID_ENDINGS)})"
+    whole = re.compile(f"(id)?({words.replace(' ', '|')}){ending}")
+    last = re.compile(f".*_({words.replace(' ', '|')})_?{ending}")
+    return [
+        name
+        for name in names
+        if whole.fullmatch(_key(name))
+        or last.fullmatch(re.sub(r"\W+|(?<=[a-z])(?=[A-Z])", "_", str(name)).casefold())
+    ]
+
+
+def judges_among(names: Iterable[str]) -> list[str]:
+    """Return the names that can only mean raters, such as ``judge`` and ``coder_id``."""
+    return _named(names, _JUDGES)
+
+
+def raters_among(names: Sequence[str]) -> list[str]:
+    """Return the names that mean raters: those such as ``judge``, or failing them those such as ``user``."""
+    people = _named(names, _PEOPLE)
+    return judges_among(names) or [name for name in names if role_of(name) == "user" and name not in people]
+
+
+def target_among(names: Sequence[str]) -> str | None:
+    """Return the factor that is rated, or None where the names do not settle it. Their order never does."""
+    raters, people = raters_among(names), _named(names, _PEOPLE)
+    others = [name for name in names if name not in raters]
+    if len(names) == 1:
+        return None if judges_among(names) else names[0]
+    if raters and len(others) == 1:
+        return others[0]
+    rated = [name for name in others if role_of(name) == "item"] or _named(others, _TARGETS)
+    if judges_among(names):
+        rated += people
+    elif not raters and (people or "id" in map(_key, names)) and _named(rated, _MEASURE_PEOPLE):
+        return None
+    return rated[0] if len(rated) == 1 else None
+
+
+def rater_among(names: Sequence[str]) -> str | None:
+    """Return the raters among the factors beside the target, or None where the names do not settle it."""
+    found = raters_among(names) or _named(names, _PEOPLE) or names
+    return found[0] if len(found) == 1 else None
+
 
 class Roles(NamedTuple):
     """The names of the user, item and rating columns."""
@@ -58,7 +118,15 @@ def name_meant(wanted: str | None, names: Sequence[str]) -> str | None:
 
 def candidates(columns: Iterable[str], role: Role) -> list[str]:
     """Return the columns that may have `role`. A name that only labels an ID column gives way to it."""
-    keys = {name: _key(name) for name in columns if role_of(name) == role}
+    columns = list(columns)
+    fits = [name for name in columns if role_of(name) == role]
+    if judges := judges_among(columns):
+        people = _named(columns, _PEOPLE)
+        if role == "user":
+            fits = [name for name in fits if name not in people] or judges
+        elif role == "item":
+            fits = fits or people + _named(columns, _TARGETS)
+    keys = {name: _key(name) for name in fits}
     labels = {key[:-2] + "name" for key in keys.values() if key.endswith("id")}
     labels |= {key + "name" for key in keys.values()}
     return [name for name, key in keys.items() if key not in labels]

@@ -14,13 +14,14 @@ from statsmodels.iolib import summary2
 
 from mixedrec.data import escape
 from mixedrec.errors import MixedrecError
-from mixedrec.inference.variances import variance_table
+from mixedrec.inference.variances import shares_on_own_rows, variance_table
+from mixedrec.markup import TextTable
 
 if TYPE_CHECKING:
     from mixedrec.estimators.fitted import Fitted, Record
     from mixedrec.estimators.mixed.results import MixedLMResults
 
-_NARROWEST = 64
+_LEAST_WIDTH = 64
 _TESTS = {"satterthwaite": "Satterthwaite", "kenward-roger": "Kenward-Roger", "normal": "normal"}
 
 
@@ -30,40 +31,30 @@ class Summary(summary2.Summary):
     def __repr__(self) -> str:
         return self.as_text()
 
-    def _cells(self) -> Iterator[tuple[list[list[str]], bool, str]]:
-        """Yield each table's rows, whether the first is a header, and "l" or "r" for each column."""
+    def _text_tables(self) -> Iterator[TextTable]:
         for table, style in zip(self.tables, self.settings, strict=True):
-            rows = [["", *table.columns]] * style["header"]
+            rows = [["", *table.columns]]
             rows += [[name, *row] for name, row in zip(table.index, table.to_numpy(), strict=True)]
-            cells = [list(map(str, row[not style["index"] :])) for row in rows]
-            yield cells, style["header"], "l" * style["index"] + style["align"] * table.shape[1]
+            header, *cells = (list(map(str, row[not style["index"] :])) for row in rows)
+            align = "l" * style["index"] + style["align"] * table.shape[1]
+            yield TextTable("", header if style["header"] else [], cells, align)
 
     def as_text(self) -> str:
-        blocks = []
-        for rows, _, layout in self._cells():
-            widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-            pads = [f"{'<' if side == 'l' else '>'}{w}" for side, w in zip(layout, widths, strict=True)]
-            blocks.append(["  ".join(map(format, row, pads)).rstrip() for row in rows])
-        width = max(_NARROWEST, *(len(line) for block in blocks for line in block))
+        blocks = [table.lines() for table in self._text_tables()]
+        width = max(_LEAST_WIDTH, *(len(line) for block in blocks for line in block))
         body = f"\n{'-' * width}\n".join("\n".join(block) for block in blocks)
         notes = [textwrap.fill(text, width) for text in self.extra_txt]
         return "\n".join([(self.title or "").center(width).rstrip(), "=" * width, body, "=" * width, *notes])
 
     def as_html(self) -> str:
         parts = [f"<p><strong>{html.escape(self.title or '')}</strong></p>"]
-        for table, style in zip(self.tables, self.settings, strict=True):
-            parts.append(table.to_html(index=style["index"], header=style["header"], border=0))
+        parts += [table.markup("html") for table in self._text_tables()]
         return "\n".join(parts + [f"<p>{html.escape(text)}</p>" for text in self.extra_txt])
 
     def as_latex(self, label: str = "") -> str:
         lines = [r"\begin{table}", r"\centering", rf"\caption{{{escape.latex(self.title or '')}}}"]
         lines += [rf"\label{{{label}}}"] * bool(label)
-        for rows, header, layout in self._cells():
-            body = [" & ".join(map(escape.latex, row)) + r" \\" for row in rows]
-            if header:
-                body.insert(1, r"\hline")
-            lines += [rf"\begin{{tabular}}{{{layout}}}", r"\hline", *body, r"\hline", r"\end{tabular}"]
-            lines.append(r"\par\medskip")
+        lines += [table.markup("latex", booktabs=False) + r"\par\medskip" for table in self._text_tables()]
         return "\n".join([*lines, *(escape.latex(text) + r"\par" for text in self.extra_txt), r"\end{table}"])
 
 
@@ -108,11 +99,10 @@ def _facts(record: Record, response: str | None, extra: dict[str, str]) -> np.nd
 
 
 def _random_table(record: Record, variances: pd.DataFrame) -> pd.DataFrame:
-    groups, levels = [], []
-    for factor in record.spec.random:
-        blanks = [""] * (len(factor.names) - 1)
-        groups += [factor.name, *blanks]
-        levels += [f"{len(factor.levels):,}", *blanks]
+    variances, sizes = shares_on_own_rows(variances), {f.name: len(f.levels) for f in record.spec.random}
+    names = variances.index.get_level_values("group")[:-1]
+    groups = list(names.where(~names.duplicated(), ""))
+    levels = [f"{sizes[name]:,}" if name else "" for name in groups]
     columns = {
         "Levels": [*levels, ""],
         "Effect": list(variances.index.get_level_values("term")),

@@ -2,29 +2,33 @@
 
 from __future__ import annotations
 
+import io
+import sys
 import time
 import warnings
 from collections.abc import Iterator
+from contextlib import redirect_stderr, redirect_stdout
 from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from tqdm import tqdm
 
 from mixedrec.errors import ConvergenceError, MixedrecError, MixedrecWarning
 from mixedrec.inference.contrasts import require_level
 from mixedrec.inference.fit import MixedFit
 from mixedrec.inference.refits import Simulator
 from mixedrec.inference.variances import fixed_part, spread_names
+from mixedrec.progress import progress_bar
 from mixedrec.solver.limits import available_memory, require_memory
 from mixedrec.solver.rows import Array
-from mixedrec.solver.threads import cores
+from mixedrec.solver.threads import blas_threads, cores
 
 _TRIAL_DRAWS = 20
 _SECONDS_WORTH_WORKERS = 2.5
 _SECONDS_PER_BATCH = 0.2
+_BATCHES_PER_ROUND = 10
 _WORKER_BYTES_PER_CELL = 48
 
 
@@ -71,7 +75,7 @@ def bootstrap(fit: MixedFit, count: int, seed: Any, n_jobs: int | None) -> Boots
     entropy = int(np.random.default_rng(seed).integers(2**63))
     simulator = Simulator(problem, fit.design.rows, fit.estimates, fixed_part(fit), entropy)
     batches = []
-    with tqdm(desc="Bootstrap", total=count, disable=None, delay=1, leave=False) as bar:
+    with progress_bar(desc="Bootstrap", total=count) as bar:
         for batch in _batches(simulator, count, n_jobs):
             batches.append(batch)
             bar.update(len(batch))
@@ -110,8 +114,19 @@ def _batches(simulator: Simulator, count: int, n_jobs: int | None) -> Iterator[A
         return
     from joblib import Parallel, delayed
 
-    # Without max_nbytes=None, joblib would write the user's rows to temporary files.
-    yield from Parallel(workers, return_as="generator", max_nbytes=None)(map(delayed(simulator), ranges))
+    with (
+        # joblib flushes both streams as it starts a process, and pythonw has neither.
+        redirect_stdout(sys.stdout or io.StringIO()),
+        redirect_stderr(sys.stderr or io.StringIO()),
+        # Workers that are threads would each restore BLAS's threads, in any order.
+        blas_threads(False),
+        # Without max_nbytes=None, joblib would write the user's rows to temporary files.
+        Parallel(workers, max_nbytes=None) as parallel,
+    ):
+        # Not every backend can hand over results as they come, so the bar moves once a round.
+        step = _BATCHES_PER_ROUND * workers
+        for start in range(0, len(ranges), step):
+            yield from parallel(map(delayed(simulator), ranges[start : start + step]))
 
 
 def _workers(simulator: Simulator, n_jobs: int | None, seconds: float) -> int:

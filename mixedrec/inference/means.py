@@ -13,8 +13,10 @@ from statsmodels.stats.multitest import multipletests
 from mixedrec.data.roles import list_names
 from mixedrec.errors import MixedrecError
 from mixedrec.formula import Design, reference_grid
+from mixedrec.formula.grid import Grid
 from mixedrec.inference.contrasts import Tester
 from mixedrec.inference.estimable import FixedColumns
+from mixedrec.inference.nesting import Nesting
 from mixedrec.inference.tukey import tukey_p
 from mixedrec.solver.limits import require_memory
 from mixedrec.solver.rows import Array
@@ -25,6 +27,8 @@ _ADJUSTMENTS = ("tukey", "holm", "bonferroni", "none")
 @dataclass(frozen=True, eq=False, repr=False)
 class MarginalMeans:
     """Predictions averaged, with equal weights, over the levels of the other fixed factors.
+
+    A factor that nests in another is averaged within it.
 
     Attributes
     ----------
@@ -54,28 +58,27 @@ class MarginalMeans:
         """
         if adjust not in _ADJUSTMENTS:
             raise MixedrecError(f"adjust must be one of {list_names(_ADJUSTMENTS)}, not {adjust!r}.")
-        groups, k, width = self._rows.shape
-        if k < 2:
+        levels = self.table.index.to_frame(index=False)
+        groups = levels.groupby(self._by, sort=False).ngroup() if self._by else np.zeros(len(levels), int)
+        members = list(levels.groupby(groups).indices.values())
+        if (most := max(map(len, members))) < 2:
             raise MixedrecError("There is only one mean to compare. For a covariate, give values with at=.")
         require_memory(
-            groups * k * k * (20 * width + 200),
-            f"Comparing all pairs of {k:,} means",
+            sum(len(own) ** 2 for own in members) * (20 * self._rows.shape[1] + 200),
+            f"Comparing all pairs of {most:,} means",
             "Choose fewer with at=.",
         )
-        first, second = np.triu_indices(k, 1)
-        rows = self._columns.estimable((self._rows[:, first] - self._rows[:, second]).reshape(-1, width))
-        levels = self.table.index.to_frame(index=False)
-        labels = [
-            " ".join(map(str, row)) for row in levels.drop(columns=self._by)[:k].itertuples(index=False)
-        ]
-        keys = levels[self._by].take(np.repeat(np.arange(groups) * k, len(first)))
+        first, second = np.hstack([own[np.array(np.triu_indices(len(own), 1))] for own in members])
+        labels = [" ".join(map(str, row)) for row in levels.drop(columns=self._by).itertuples(index=False)]
+        keys = levels[self._by].take(first)
         names = [f"{labels[i]} - {labels[j]}" for i, j in zip(first, second, strict=True)]
-        keys.insert(0, "contrast", names * groups, allow_duplicates=True)
-        tests = self._tester.t_tests(rows)
-        for p, t, df in zip(*(tests[name].reshape(groups, -1) for name in ("p", "t", "df")), strict=True):
-            if adjust != "none" and (known := ~np.isnan(p)).sum() > 1:
-                n_means = len(np.union1d(first[known], second[known]))
-                p[known] = _adjusted(p[known], t[known], df[known], n_means, adjust)
+        keys.insert(0, "contrast", names, allow_duplicates=True)
+        tests = self._tester.t_tests(self._columns.estimable(self._rows[first] - self._rows[second]))
+        known = np.flatnonzero(~np.isnan(tests["p"]))
+        for _, family in pd.Series(known).groupby(np.asarray(groups)[first[known]]):
+            if adjust != "none" and len(at := family.to_numpy()) > 1:
+                n_means = len(np.union1d(first[at], second[at]))
+                tests["p"][at] = _adjusted(tests["p"][at], tests["t"][at], tests["df"][at], n_means, adjust)
         table = pd.DataFrame(tests, index=_index(keys)).drop(columns=["lower", "upper"])
         return table.assign(estimable=table["estimate"].notna())
 
@@ -111,16 +114,28 @@ def marginal_means(
     chosen = [*compared, *by]
     if not compared or len(set(chosen)) < len(chosen):
         raise MixedrecError("Name at least one column for the means, and none twice, counting by=.")
+    levels, rows = mean_rows(design, grid, chosen)
+    table = tester.table(columns.estimable(rows), _index(levels), alpha)
+    table = table.drop(columns=["t", "p"]).assign(estimable=table["estimate"].notna())
+    return MarginalMeans(table, rows, by, tester, columns)
+
+
+def mean_rows(design: Design, grid: Grid, chosen: list[Hashable]) -> tuple[pd.DataFrame, Array]:
+    """Return the combinations of `chosen`, the first varying fastest, and each one's mean row of the grid."""
+    nesting, names = Nesting(design, grid), list(grid.values)
+    chosen = chosen + nesting.needed_with(chosen)
     sizes = [len(grid.values[name]) for name in names]
     # The grid's first column varies fastest, so its axes come in reverse.
     axes = [len(names) - 1 - names.index(name) for name in reversed(chosen)]
-    cube = np.moveaxis(grid.x.reshape(*sizes[::-1], -1), axes, range(len(axes)))
-    rows = cube.mean(axis=tuple(range(len(axes), len(names)))).reshape(-1, grid.x.shape[1])
     levels = pd.MultiIndex.from_product([grid.values[name] for name in chosen[::-1]], names=chosen[::-1])
-    table = tester.table(columns.estimable(rows), _index(levels.to_frame(index=False)[chosen]), alpha)
-    table = table.drop(columns=["t", "p"]).assign(estimable=table["estimate"].notna())
-    k = int(np.prod([len(grid.values[name]) for name in compared]))
-    return MarginalMeans(table, rows.reshape(-1, k, rows.shape[1]), by, tester, columns)
+    positions = np.arange(len(grid.x)).reshape(sizes[::-1])
+    positions = np.moveaxis(positions, axes, range(len(axes))).reshape(len(levels), -1)
+    weights = nesting.weights(grid)[positions]
+    if not (exists := weights.any(axis=1)).any():
+        raise MixedrecError("The levels in at= never occur together, since one factor nests in another.")
+    weights = weights[exists] / weights[exists].sum(axis=1, keepdims=True)
+    rows = np.array([share @ grid.x[at] for share, at in zip(weights, positions[exists], strict=True)])
+    return levels[exists].to_frame(index=False)[chosen], rows
 
 
 def _columns_named(given: Any, design: Design, known: list[Hashable]) -> list[Hashable]:

@@ -19,7 +19,8 @@ from mixedrec.solver.parameters import Parameters, parameters_for
 from mixedrec.solver.rows import Array
 
 RESIDUAL = "Residual"
-_ZERO_SIGNAL = 1e-8
+# A variance below this share of the noise in a level's mean is zero, and so is 1 - correlation^2 below it.
+ON_BOUNDARY = 1e-8
 
 
 def effect_labels(spec: Spec) -> list[tuple[str, str]]:
@@ -56,10 +57,10 @@ def variance_errors(fit: MixedFit) -> Array:
     errors = estimates.scale * np.sqrt(np.maximum(variances, 0))
     diagonal = ratios[parameters.on_diagonal]
     noise = np.concatenate([np.diagonal(g) for g in problem.to_user(np.diag(1 / problem.level_weight))])
-    zero = diagonal < _ZERO_SIGNAL * noise
+    zero = diagonal < ON_BOUNDARY * noise
     a, b = parameters.rows, parameters.columns
     singular = np.repeat(estimates.singular, [factor.width for factor in problem.factors])[a]
-    perfect = singular & (a != b) & (ratios**2 > (1 - 1e-8) * diagonal[a] * diagonal[b])
+    perfect = singular & (a != b) & (ratios**2 > (1 - ON_BOUNDARY) * diagonal[a] * diagonal[b])
     errors[:-1][zero[a] | zero[b] | perfect | undetermined(fit)] = np.nan
     return errors
 
@@ -93,6 +94,21 @@ def variance_table(
             column[i] = np.clip(covariance[i, j] / sd[i] / sd[j], -1, 1) if sd[i] and sd[j] else np.nan
     index = pd.MultiIndex.from_tuples([*labels, (RESIDUAL, "")], names=["group", "term"])
     return pd.DataFrame(columns, index=index)
+
+
+def shares_on_own_rows(table: pd.DataFrame) -> pd.DataFrame:
+    """Return a `variance_table` for display, with the one share of correlated effects on a row below them."""
+    if table["share"].isna().all():
+        return table
+    parts = []
+    for _, term in table.groupby(table["share"].notna().cumsum().to_numpy()):
+        if len(term) == 1:
+            parts.append(term)
+            continue
+        label = [(term.index[0][0], "(together)")]
+        whole = pd.DataFrame({"share": term["share"].iloc[0]}, pd.MultiIndex.from_tuples(label))
+        parts += [term.assign(share=np.nan), whole]
+    return pd.concat(parts).rename_axis(table.index.names)
 
 
 def icc(spec: Spec, shares: Array) -> pd.Series:

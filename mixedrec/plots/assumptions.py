@@ -66,7 +66,7 @@ def qq(fit: Any, group: str | None = None, *, seed: int = 0, ax: Axes | None = N
 
 
 def observed_vs_simulated(fit: Any, *, seed: int = 0, ax: Axes | None = None) -> Figure:
-    """Plot the distribution of the response beside that of responses simulated from the fit."""
+    """Plot the distribution of the response beside that of new responses simulated for the same rows."""
     shares = 100 * _diagnostics(fit, seed).ratings
     ax = canvas.axes(ax, "Observed and simulated", "Response", "Share of rows (%)")
     x = shares.index.to_numpy(float)

@@ -12,6 +12,8 @@ from matplotlib.figure import Figure
 
 from mixedrec.plots import canvas
 
+MOST_NAMED = 30  # The rows of a chart whose names can still be read.
+
 
 def dot_chart(
     estimates: pd.DataFrame,

@@ -12,11 +12,12 @@ from matplotlib.figure import Figure
 
 from mixedrec.errors import MixedrecError
 from mixedrec.plots import canvas
-from mixedrec.plots.basic import dot_chart
+from mixedrec.plots.basic import MOST_NAMED, dot_chart
 from mixedrec.ratings.factors import record_of, user_and_item
 from mixedrec.ratings.spread import raw_and_predicted
 
-_FEW_LEVELS, _MOST_NAMED, _BANDS = 120, 30, 16
+_FEW_LEVELS = 120  # More marks than this would hide each other.
+_BANDS = 16
 
 
 def counts(fit: Any, *, ax: Axes | None = None) -> Figure:
@@ -42,29 +43,29 @@ def counts(fit: Any, *, ax: Axes | None = None) -> Figure:
     return canvas.figure_of(ax)
 
 
-def shrinkage(fit: Any, group: str | None = None, *, moments: Any = None, ax: Axes | None = None) -> Figure:
-    """Plot raw and predicted effects against the number of rows, for `group` (by default the items).
+def shrinkage(fit: Any, group: str | None = None, *, ax: Axes | None = None) -> Figure:
+    """Plot the levels' raw and predicted means against their rows, for `group` (by default the items).
 
-    Up to 120 levels are drawn one by one. Of more, bands show the middle 90% and lines the median. Raw
-    effects come from a `moments` fit if one is given, and are otherwise means less the fixed part.
+    Both are on the response's scale, and for the same rows. Up to 120 levels are drawn one by one. Of more,
+    bands show the middle 90% and lines the median.
     """
     group = group or _default_group(fit)
-    levels = raw_and_predicted(fit, group, moments)
+    levels, response = raw_and_predicted(fit, group), canvas.plain(fit.spec.response, 12)
     series = {
         "raw": ("Raw mean", canvas.ORANGE, "s", "--"),
         "predicted": ("Predicted", canvas.BLUE, "o", "-"),
     }
     title, n = f"Shrinkage: {group}", levels["n"]
     if n.max() < 1.5 * n.min():  # With equal counts there is no trend to show.
-        ax = canvas.axes(ax, title, "Raw mean, less the fixed part", "Predicted effect")
+        ax = canvas.axes(ax, title, f"Raw mean of {response}", "Predicted mean")
         shown = levels.iloc[_spaced(levels["raw"], 300)]
         ax.plot(shown["raw"], shown["raw"], "--", color=canvas.ORANGE, label="No shrinkage")
         ax.plot(shown["raw"], shown["predicted"], "o", color=canvas.BLUE, markersize=3.5, label="Levels")
         canvas.legend(ax, "upper left")
         return canvas.figure_of(ax)
     few = len(levels) <= _FEW_LEVELS
-    ax = canvas.axes(ax, title, "Rows per level", "Effect" if few else "Effect: median and middle 90%")
-    ax.axhline(0, color=canvas.GREY, linewidth=0.6)
+    ax = canvas.axes(ax, title, "Rows per level", f"Mean {response}" + " (middle 90%)" * (not few))
+    ax.axhline(np.average(levels["raw"], weights=n), color=canvas.GREY, linewidth=0.6)
     if few:
         ax.vlines(n, levels["raw"], levels["predicted"], color=canvas.GREY, linewidth=0.6)
         for column, (label, color, marker, _) in series.items():
@@ -93,7 +94,7 @@ def effects(fit: Any, group: str | None = None, term: str | None = None, *, ax: 
     at = _spaced(-table["estimate"], _FEW_LEVELS)
     shown, title = table.iloc[at], f"Effects: {group}" + (f", {term}" if term else "")
     values, half = shown["estimate"], 2 * shown["se"]
-    if len(table) <= _MOST_NAMED:
+    if len(table) <= MOST_NAMED:
         frames = (
             v.set_axis(level_names(v.index)).to_frame("") for v in (values, values - half, values + half)
         )
@@ -110,7 +111,7 @@ def leaderboard(board: pd.DataFrame, *, title: str = "Ranks", ax: Axes | None = 
     """Plot the ranks and rank intervals of the first 30 rows of a `mixedrec.leaderboard`."""
     if not isinstance(board, pd.DataFrame) or "rank_lower" not in board:
         raise MixedrecError("This plots a leaderboard: mr.plots.leaderboard(mr.leaderboard(fit)).")
-    board = board.head(_MOST_NAMED)
+    board = board.head(MOST_NAMED)
     names, y = board_names(board), np.arange(len(board))
     height = max(3.1, 0.86 + 0.16 * len(board))
     ax = canvas.axes(ax, title, "Rank, with its interval", left=canvas.margin_for(names), height=height)

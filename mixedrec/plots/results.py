@@ -9,13 +9,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from mixedrec.errors import MixedrecError
-from mixedrec.plots.basic import curves, dot_chart
+from mixedrec.plots.basic import MOST_NAMED, curves, dot_chart
 from mixedrec.ratings import CrossValidation
+from mixedrec.ratings.comparison import METHOD_NAMES
 from mixedrec.ratings.factors import is_intercept, record_of
 from mixedrec.ratings.spread import variance_limits
-
-_NAMES = {"mean": "Mean only", "moments": "Moments", "ols": "Least squares", "ml": "ML", "reml": "REML"}
-_MOST_ROWS = 30
 
 
 def variances(comparison: Any, *, ax: Axes | None = None) -> Figure:
@@ -43,14 +41,14 @@ def variances(comparison: Any, *, ax: Axes | None = None) -> Figure:
 def coefficients(fit: Any, *, ax: Axes | None = None) -> Figure:
     """Plot the first 30 fixed effects with 95% intervals, without the intercept if it has others."""
     table = fit.coef_table()
-    table = table.drop("Intercept", errors="ignore").head(_MOST_ROWS) if len(table) > 1 else table
+    table = table.drop("Intercept", errors="ignore").head(MOST_NAMED) if len(table) > 1 else table
     frames = (table[column].to_frame("") for column in ("estimate", "lower", "upper"))
     return dot_chart(*frames, title="Fixed effects", xlabel="Estimate, 95% interval", ax=ax)
 
 
 def holdout(result: Any, *, ax: Axes | None = None) -> Figure:
     """Plot each method's RMSE above the lowest, from `mixedrec.cross_validate` or `mixedrec.compare`."""
-    summary = _validation(result).summary.sort_values("rmse").rename(index=_NAMES)
+    summary = _validation(result).summary.sort_values("rmse").rename(index=METHOD_NAMES)
     excess, half = summary["rmse_diff"], 2 * summary["rmse_diff_se"]
     frames = (values.to_frame("") for values in (excess, excess - half, excess + half))
     return dot_chart(*frames, title="Held-out error", xlabel="RMSE above the lowest ± 2 SE", ax=ax)
@@ -60,7 +58,7 @@ def error_by_count(result: Any, group: str, *, ax: Axes | None = None) -> Figure
     """Plot held-out RMSE by the training rows of the level of `group`. ML is left out beside REML."""
     table = _validation(result).by_count(group)
     table = table.drop(columns=["n", "ml"] if "reml" in table else "n", errors="ignore").rename(
-        columns=_NAMES
+        columns=METHOD_NAMES
     )
     labels = {"title": f"Held-out error: {group}", "xlabel": "Training rows of the level", "ylabel": "RMSE"}
     return curves(table, counts=False, ax=ax, **labels)

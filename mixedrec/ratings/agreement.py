@@ -1,7 +1,10 @@
 """Intraclass correlations for complete and incomplete designs.
 
+A rating is one rater's mean for one target, so rows that repeat a pair are merged first: what a rater sees
+in a target beyond its true score is then part of the error, which more rows from that rater cannot reduce.
+
 With variances t (targets), r (raters) and e, every ICC is t / (t + c r + d e). For single ratings d = 1,
-and for a target's mean d = 1/k, with k the harmonic mean of the ratings per target. Agreement counts all of
+and for a target's mean d = 1/k, with k the harmonic mean of the raters per target. Agreement counts all of
 the raters' variance. Consistency counts only what does not cancel between two targets: c is half the mean
 squared distance between their vectors of rater shares, from 0 in a complete design to 1/k without overlap.
 
@@ -14,27 +17,30 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from math import ceil
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy import sparse, special
 
-from mixedrec.data.roles import list_names
+from mixedrec.data.roles import find_roles, list_names
 from mixedrec.errors import MixedrecError
+from mixedrec.estimators import mixedlm
+from mixedrec.estimators.fitted import Fitted, Record
+from mixedrec.formula import ratings_formula
 from mixedrec.inference.contrasts import require_level
-from mixedrec.ratings.factors import (
-    codes_of,
-    is_intercept,
-    pair_counts,
-    pick_roles,
-    record_of,
-    value_per_level,
-)
+from mixedrec.ratings.factors import codes_of, is_intercept, level_means, record_of, value_per_level
+from mixedrec.ratings.targets import rater_codes, target_and_rater
+from mixedrec.solver.coupling import sum_pairs
 from mixedrec.solver.fit import fit as run_solver
 from mixedrec.solver.moments import fit_moments
 from mixedrec.solver.problem import Problem
-from mixedrec.solver.rows import Codes
+from mixedrec.solver.rows import Array, Codes, Factor, Membership, Rows
+
+USUAL_RELIABILITY = 0.8
+_KINDS = {"one-way": 1, "agreement": 2, "consistency": 3}
+# An error variance below this share of the total is rounding. It is raised to it, to keep the odds finite.
+_ROUNDING = 1e-12
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,11 +51,13 @@ class Reliability:
     ----------
     table : DataFrame
         Indexed by Shrout and Fleiss' names, such as ``ICC(2,k)``: ``kind`` (one-way, agreement or
-        consistency), ``unit`` (single or average), ``icc``, ``lower`` and ``upper``.
+        consistency), ``unit`` (single or average), ``icc``, ``lower``, ``upper`` and ``target``.
     k : float
-        The harmonic mean of the number of ratings per target.
+        The harmonic mean of the number of distinct raters per target.
     overlap : float
         1 where all targets have the same raters, and 0 where no two share one.
+    target, rater : str
+        What is rated, and by whom. ``rater`` is None for a model without raters.
     """
 
     table: pd.DataFrame
@@ -58,13 +66,19 @@ class Reliability:
     target: str
     rater: str | None
 
-    def raters_needed(self, target: float = 0.8, kind: str | None = None) -> float:
+    @property
+    def kind(self) -> str:
+        """The kind that suits the model: agreement with random raters, and otherwise the only one."""
+        kinds = list(self.table.kind)
+        return "agreement" if "agreement" in kinds else kinds[0]
+
+    def raters_needed(self, target: float = USUAL_RELIABILITY, kind: str | None = None) -> float:
         """Return how many raters give a mean this reliability: a whole number, or infinity if none do.
 
-        `kind` is "agreement" (the default with raters in the model), "consistency" or "one-way".
+        `kind` is "agreement", "consistency" or "one-way"; by default the attribute `kind`.
         """
         single = self.table[self.table.unit == "single"].set_index("kind").icc
-        kind = ("agreement" if self.rater else "one-way") if kind is None else kind
+        kind = self.kind if kind is None else kind
         if kind not in single:
             raise MixedrecError(f"kind must be one of {list_names(single.index)}, not {kind!r}.")
         if not 0 < target < 1:
@@ -73,92 +87,173 @@ class Reliability:
         return max(ceil(target * (1 - icc) / (icc * (1 - target)) - 1e-9), 1) if icc > 1e-9 else np.inf
 
     def __repr__(self) -> str:
-        return f"Reliability of {self.target}, with k = {self.k:.3g}\n{self.table.round(3)}"
+        by = "" if self.rater is None else f" as rated by {self.rater}"
+        table = self.table.drop(columns="target").round(3)
+        return f"Reliability of {self.target}{by}, with k = {self.k:.3g}\n{table}"
 
 
 def reliability(
-    fit: Any, target: str | None = None, rater: str | None = None, *, alpha: float = 0.05
+    fit: Fitted | pd.DataFrame, target: str | None = None, rater: str | None = None, *, alpha: float = 0.05
 ) -> Reliability:
     """Say how reliably ratings tell the targets apart.
 
     Parameters
     ----------
-    fit : results
+    fit : results or DataFrame
         A mixed or moments fit with random intercepts. ICCs are for ratings adjusted for its covariates. A
         further factor adds to the targets' or raters' variance if they nest in it, and else to the error.
+        A table of ratings is fitted with an intercept for each target and each rater.
     target, rater : str, optional
-        By default the items and the users. With one factor, only the one-way ICCs exist.
+        Needed where the names do not settle them, as ``judge`` or ``movieId`` do. Without raters only the
+        one-way ICCs exist, and with raters as a fixed factor only those of consistency.
     alpha : float
+
+    Examples
+    --------
+    >>> import mixedrec as mr
+    >>> mr.reliability(mr.simulate()).target
+    'item'
     """
-    record = record_of(fit, "Reliability")
     require_level(alpha)
-    rows, factors = fit.design.rows, record.spec.random
-    if sloped := [factor.name for factor in factors if not is_intercept(factor)]:
+    if isinstance(fit, pd.DataFrame):
+        rater, target, rating = find_roles(fit.columns, rater, target)
+        return reliability(
+            mixedlm(ratings_formula(rating, rater, target), fit).fit(), target, rater, alpha=alpha
+        )
+    record, design = record_of(fit, "Reliability"), fit.design
+    if sloped := [factor.name for factor in record.spec.random if not is_intercept(factor)]:
         raise MixedrecError(f"An ICC needs random intercepts only, and {sloped[0]} has a random slope.")
-    given = [name if name is None else factors[record.factor_index(name)].name for name in (rater, target)]
-    rater, target = pick_roles([f.name for f in sorted(factors, key=lambda f: len(f.keys))], *given)
-    if target is None and given[0] is None:
-        rater, target = None, rater
-    if target is None or target == rater:
-        raise MixedrecError("target and rater must be two different factors of the model.")
-    own = record.factor_index(target)
-    counts, noise = record.counts[own], 1.0 if rows.weights is None else float(np.mean(1 / rows.weights))
-    k = 1 / float(np.mean(1 / counts))
+    target, rater = target_and_rater(design, record, target, rater)
+    ratings = _Ratings(record, design.rows, record.spec.factors, target)
+    raters = None if rater is None else rater_codes(design, rater)
+    if raters is not None:
+        ratings, raters = ratings.merged(raters)
+    if len(ratings.rows) == len(counts := np.bincount(ratings.targets)):
+        raise MixedrecError(f"No {target} has a second rater, so agreement cannot be measured.")
+    k, overlap = 1 / float(np.mean(1 / counts)), 0.0
 
-    if len(factors) == 1:
-        t, e = record.covariances[0][0, 0], record.scale
-    else:
-        problem = Problem(replace(rows, z=(rows.z[own],)), [factors[own].factor], record.spec.response)
-        if record.method == "moments":
-            t, e = np.maximum(fit_moments(problem).raw_variances, 0)
-        else:
-            found = run_solver(problem, reml=record.method == "REML")
-            t, e = found.covariances[0][0, 0], found.scale
-    e *= noise
-    odds = _odds(_Square.of(t, e, counts), None, 0.0, e, len(rows) - len(counts), alpha)
-    table, overlap = {1: ("one-way", odds, odds * k)}, 0.0
-
-    if rater is not None:
-        other = record.factor_index(rater)
-        t, r, shared = _pooled_variances(record, rows, own, other)
-        e = shared + record.scale * noise
-        whole, distinct = _rater_shares(pair_counts(fit, own, other), counts)
-        squares = _Square.of(t, e, counts), _Square.of(r, e, record.counts[other])
-        df = len(rows) - len(counts) - len(record.counts[other]) + 1
-        averaged_error, overlap = shared * whole + (e - shared) / k, 1 - distinct / whole
-        for number, kind, share in ((2, "agreement", 1.0), (3, "consistency", 1 - overlap)):
-            odds = _odds(*squares, share, e, df, alpha)
-            table[number] = kind, odds, odds * (share * r + e) / (share * whole * r + averaged_error)
+    odds: dict[str, Array] = {}
+    random_raters = any(factor.name == rater for factor in record.spec.random)
+    if raters is None or random_raters:
+        t, _, e = ratings.targets_alone().variances(None)
+        df = len(ratings.rows) - len(counts)
+        odds["one-way"] = _odds(_Square.of(t, e, counts), None, 0.0, e, df, alpha)
+    if raters is not None and (loads := np.bincount(raters)).max() > 1:
+        t, r, e = ratings.variances(rater if random_raters else None)
+        shape = len(counts), len(loads)
+        distinct = _unshared(sparse.csr_array(sum_pairs(ratings.targets, raters, shape, None), shape), counts)
+        overlap, squares = 1 - distinct * k, (_Square.of(t, e, counts), _Square.of(r, e, loads))
+        df = len(ratings.rows) - len(counts) - len(loads) + 1
+        shares = {"agreement": 1.0, "consistency": 1 - overlap} if random_raters else {"consistency": 0.0}
+        odds |= {kind: _odds(*squares, share, e, df, alpha) for kind, share in shares.items()}
     named = {
-        f"ICC({number},{size})": (row[0], unit, *(row[column] / (1 + row[column])))
-        for column, size, unit in ((1, "1", "single"), (2, "k", "average"))
-        for number, row in ((number, list[Any](row)) for number, row in table.items())
+        f"ICC({_KINDS[kind]},{size})": (kind, unit, *(n * single / (1 + n * single)).round(11), target)
+        for n, size, unit in ((1.0, "1", "single"), (k, "k", "average"))
+        for kind, single in odds.items()
     }
-    frame = pd.DataFrame.from_dict(named, orient="index", columns=["kind", "unit", "icc", "lower", "upper"])
-    return Reliability(frame, k, overlap, target, rater)
+    columns = ["kind", "unit", "icc", "lower", "upper", "target"]
+    return Reliability(
+        pd.DataFrame.from_dict(named, orient="index", columns=columns), k, overlap, target, rater
+    )
 
 
-def _pooled_variances(record: Any, rows: Any, target: int, rater: int) -> tuple[float, float, float]:
-    """Return the variances that belong to targets, to raters, and to neither."""
-    pooled = [0.0, 0.0, 0.0]
-    for index, covariance in enumerate(record.covariances):
-        nests = [
-            index == f
-            if index in (target, rater)
-            else value_per_level(codes_of(rows, f), len(record.counts[f]), codes_of(rows, index)) is not None
-            for f in (target, rater)
-        ]
-        pooled[[*nests, True].index(True)] += float(covariance[0, 0])
-    return pooled[0], pooled[1], pooled[2]
+class _Variances(NamedTuple):
+    targets: float
+    raters: float
+    error: float
 
 
-def _rater_shares(pairs: sparse.sparray, counts: Codes) -> tuple[float, float]:
-    """Return c for the agreement and the consistency of targets' means."""
-    n, totals = len(counts), (1 / counts) @ pairs
-    squares = counts if pairs.nnz == counts.sum() else pairs.power(2).sum(axis=1)
-    whole = float((squares / counts.astype(float) ** 2).sum())
+@dataclass(frozen=True, eq=False)
+class _Ratings:
+    """Rows and their random factors: those of the fit in `record`, or fewer."""
+
+    record: Record
+    rows: Rows
+    factors: tuple[Factor, ...]
+    target: str
+
+    def codes(self, name: str) -> Codes:
+        return codes_of(self.rows, [factor.name for factor in self.factors].index(name))
+
+    @property
+    def targets(self) -> Codes:
+        return self.codes(self.target)
+
+    def targets_alone(self) -> _Ratings:
+        if len(self.factors) == 1:
+            return self
+        own = tuple(factor for factor in self.factors if factor.name == self.target)
+        return replace(self, rows=replace(self.rows, z=(Membership(self.targets),)), factors=own)
+
+    def merged(self, raters: Codes) -> tuple[_Ratings, Codes]:
+        """Return one row for each pair of target and rater, and its rater.
+
+        Covariates that vary within a pair, such as the criterion, are taken out at their fitted values.
+        Factors that do so average into the pair's rating, as they do in a total.
+        """
+        rows = self.rows
+        pairs, distinct = pd.factorize(self.targets.astype(np.int64) * (int(raters.max()) + 1) + raters)
+        if (n := len(distinct)) == len(rows):
+            return self, raters
+        sample = np.empty(n, dtype=np.intp)
+        sample[pairs] = np.arange(len(rows))
+        varies = np.array([value_per_level(pairs, n, column) is None for column in rows.x.T], dtype=bool)
+        y = level_means(pairs, n, rows.y - rows.x @ (self.record.predictor.beta * varies), rows.weights)
+        x = np.column_stack([np.ones(n), rows.x[sample][:, ~varies]])
+        weights = None if rows.weights is None else level_means(pairs, n, rows.weights)
+        factors = tuple(
+            factor
+            for factor in self.factors
+            if (factor.n_levels < n and value_per_level(pairs, n, self.codes(factor.name)) is not None)
+            or factor.name == self.target
+        )
+        z = tuple(Membership(self.codes(factor.name)[sample]) for factor in factors)
+        return replace(self, rows=Rows(y, x, z, weights), factors=factors), raters[sample]
+
+    def variances(self, rater: str | None) -> _Variances:
+        """Pool the factors' variances. One that holds whole targets, or whole raters, counts with them."""
+        rows, targets = self.rows, self.targets
+        if value_per_level(targets, int(targets.max()) + 1, rows.y) is not None:  # Perfect agreement.
+            return _Variances(1.0, 0.0, _ROUNDING**2)
+        *estimates, scale = self._estimates()
+        pooled = {self.target: 0.0, rater: 0.0}
+        error = scale * (1.0 if rows.weights is None else float(np.mean(1 / rows.weights)))
+        for factor, variance in zip(self.factors, estimates, strict=True):
+            owners = [factor.name] if factor.name in pooled else self._held_by(factor, self.target, rater)
+            if owners:
+                pooled[owners[0]] += max(variance, 0)
+            else:
+                error += max(variance, 0)
+        least = _ROUNDING * sum(pooled.values())
+        if error < -least:
+            raise MixedrecError("The residual variance by moments is negative. Fit with mr.mixedlm.")
+        return _Variances(pooled[self.target], pooled[rater], max(error, least))
+
+    def _held_by(self, factor: Factor, *names: str | None) -> list[str]:
+        """Return those of the factors `names` whose levels each lie within one level of `factor`."""
+        outer = self.codes(factor.name)
+        inner = {name: self.codes(name) for name in names if name is not None}
+        return [name for name, c in inner.items() if value_per_level(c, int(c.max()) + 1, outer) is not None]
+
+    def _estimates(self) -> list[float]:
+        """Return each factor's variance and then the residual's, by the method of the fit."""
+        record = self.record
+        if record.method == "moments":
+            return fit_moments(Problem(self.rows, self.factors)).raw_variances.tolist()
+        if (len(self.rows), len(self.factors)) == (record.nobs, len(record.covariances)):
+            covariances, scale = record.covariances, record.scale
+        else:
+            problem = Problem(self.rows, self.factors, record.spec.response)
+            found = run_solver(problem, reml=record.method == "REML")
+            covariances, scale = found.covariances, found.scale
+        return [*(float(covariance[0, 0]) for covariance in covariances), scale]
+
+
+def _unshared(pairs: sparse.sparray, counts: Codes) -> float:
+    """Return c for the consistency of targets' means, given who rated what and the raters per target."""
+    n, totals, whole = len(counts), (1 / counts) @ pairs, float((1 / counts).sum())
     common = (totals @ totals - whole) / (n * (n - 1))
-    return whole / n, float(np.clip(whole / n - common, 0, whole / n))
+    return float(np.clip(whole / n - common, 0, whole / n))
 
 
 @dataclass(frozen=True)
@@ -171,14 +266,12 @@ class _Square:
 
     @classmethod
     def of(cls, variance: float, e: float, counts: Codes) -> _Square:
-        if not e > 0:
-            raise MixedrecError("The residual variance is estimated as zero, so the ICCs have no intervals.")
         information = (variance + e / counts) ** -2.0
         size = information.sum() / (information / counts).sum()
         return cls(variance, size, (variance + e / size) ** 2 * information.sum() * (1 - 1 / len(counts)))
 
 
-def _odds(targets: _Square, raters: _Square | None, share: float, e: float, df: float, alpha: float) -> Any:
+def _odds(targets: _Square, raters: _Square | None, share: float, e: float, df: float, alpha: float) -> Array:
     """Return t / (share * r + e), and its lower and upper limits."""
     error, df = e + (0 if raters is None else share * raters.variance), max(df, 1)
     odds, between = targets.variance / error, targets.size * targets.variance + e

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import cached_property, partial
+from importlib import import_module
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -25,6 +28,7 @@ from mixedrec.ratings.factors import main_factors, user_and_item
 from mixedrec.ratings.scores import CrossValidation
 from mixedrec.ratings.splits import make_split
 
+METHOD_NAMES = {"mean": "Mean only", "moments": "Moments", "ols": "Least squares", "ml": "ML", "reml": "REML"}
 _MOST_ROWS_FOR_FOLDS = 500_000
 
 
@@ -57,13 +61,28 @@ def compare(
     True
     """
     read_bounds(bounds)
-    options = {"vc_formula": vc_formula, "env": dict(caller_env(eval_env))}
+    env = caller_env(eval_env)
     refuse_partitioned(data)
-    model = MixedLM.from_design(*prepare(formula, data, weights=weights, **options))
+    model = MixedLM.from_design(*prepare(formula, data, weights=weights, vc_formula=vc_formula, env=env))
+    named = set(re.findall(r"\w+", " ".join([formula, *(vc_formula or {}).values()])))
+    used = _Variables({name: env[name] for name in named - set(model.spec.columns) if name in env})
+    options = {"vc_formula": vc_formula, "env": used}
     if folds is None and holdout is None:
         holdout, folds = (0.1, None) if model.nobs > _MOST_ROWS_FOR_FOLDS else (None, min(5, model.nobs))
     split = make_split(model.design, data, folds, "random", None, holdout, seed)
     return Comparison(model, options, split, bounds, solver, seed)
+
+
+class _Variables(dict[str, Any]):
+    """The caller's variables that a formula names, kept for refits. Modules are pickled by name."""
+
+    def __reduce__(self) -> tuple:
+        modules = {name: value.__name__ for name, value in self.items() if isinstance(value, ModuleType)}
+        return _restore_variables, ({name: self[name] for name in self.keys() - modules}, modules)
+
+
+def _restore_variables(values: dict[str, Any], modules: dict[str, str]) -> _Variables:
+    return _Variables(values | {name: import_module(module) for name, module in modules.items()})
 
 
 class Comparison:

@@ -10,7 +10,7 @@ import pandas as pd
 from scipy import special
 
 from mixedrec.estimators.predictor import linear_predictor
-from mixedrec.ratings.factors import codes_of, main_factors, pair_counts, record_of, user_and_item
+from mixedrec.ratings.factors import codes_of, pair_counts, record_of, user_and_item
 from mixedrec.solver.graph import components
 from mixedrec.solver.rows import Array
 from mixedrec.solver.simulation import simulate_noise
@@ -57,8 +57,11 @@ class Description:
     selection: pd.DataFrame | None = None
 
 
-def describe(fit: Any) -> Description:
-    """Describe the rows of a mixed fit. Selection is measured with its effects, so REML serves best."""
+def describe(fit: Any, user: str | None = None, item: str | None = None) -> Description:
+    """Describe the rows of a mixed fit. Selection is measured with its effects, so REML serves best.
+
+    `user` and `item` name the two factors whose pairs are described, in place of the usual ones.
+    """
     record = record_of(fit, "A description")
     rows, spec = fit.design.rows, record.spec
     response = pd.Series(
@@ -69,18 +72,20 @@ def describe(fit: Any) -> Description:
         [factor.name for factor in spec.random],
         ["levels", "min", "median", "mean", "max", "single"],
     )
-    basics = (len(rows), record.n_dropped, *user_and_item(spec), response, counts)
-    if len(factors := main_factors(spec)) < 2:
+    if user is None or item is None:
+        user, item = user_and_item(spec)
+    basics = (len(rows), record.n_dropped, user, item, response, counts)
+    if user is None or item is None:
         return Description(*basics)
-    user, item = factors
-    shape = len(record.counts[user]), len(record.counts[item])
-    pairs = pair_counts(fit, user, item)
+    factors = first, second = record.factor_index(user), record.factor_index(item)
+    shape = len(record.counts[first]), len(record.counts[second])
+    pairs = pair_counts(fit, first, second)
     selection = pd.DataFrame(
-        [_selection(record, user, item, pairs), _selection(record, item, user, pairs.T)],
+        [_selection(record, first, second, pairs), _selection(record, second, first, pairs.T)],
         [spec.random[f].name for f in factors],
     )
-    parts = components(codes_of(rows, user), codes_of(rows, item), shape)[: shape[0]]
-    n_parts, largest = int(parts.max()) + 1, np.bincount(parts, record.counts[user]).max() / len(rows)
+    parts = components(codes_of(rows, first), codes_of(rows, second), shape)[: shape[0]]
+    n_parts, largest = int(parts.max()) + 1, np.bincount(parts, record.counts[first]).max() / len(rows)
     density = pairs.nnz / (shape[0] * shape[1])
     return Description(*basics, pairs.nnz, density, len(rows) - pairs.nnz, n_parts, largest, selection)
 
@@ -116,7 +121,8 @@ class Diagnostics:
     residuals : DataFrame
         A sample of rows: ``observed``, ``fitted``, ``residual``, and ``standardised`` by the residual SD.
     ratings : DataFrame
-        The ``observed`` and ``simulated`` share of each rating, or of each bin by its centre.
+        The ``observed`` and ``simulated`` share of each rating, or of each bin by its centre. Simulated
+        ratings are new ones by the same users of the same items.
     discrete : bool
         Whether `ratings` lists the ratings themselves; simulated ones are then rounded to the nearest.
     outside : float
@@ -151,10 +157,16 @@ def diagnose(fit: Any, sample: int = 100_000, seed: int = 0) -> Diagnostics:
     sd = np.sqrt(record.scale / (1.0 if rows.weights is None else rows.weights))
     columns = {"observed": rows.y, "fitted": fitted, "residual": rows.y - fitted}
     residuals = pd.DataFrame(columns | {"standardised": columns["residual"] / sd}, index)
-    fixed = linear_predictor(rows, record.predictor.beta, ())
-    parts = (rows, record.spec.factors, record.covariances, record.scale, rng)
     repeats = int(np.clip(sample // len(rows), 1, 20))
-    simulated = np.concatenate([fixed + simulate_noise(*parts) for _ in range(repeats)])
+    if record.method == "moments":
+        fixed = linear_predictor(rows, record.predictor.beta, ())
+        parts = (rows, record.spec.factors, record.covariances, record.scale, rng)
+        simulated = np.concatenate([fixed + simulate_noise(*parts) for _ in range(repeats)])
+    else:
+        # New effects would centre the rows on the mean level, although the popular levels have most of them.
+        # So keep the fitted ones, and add their uncertainty: it is what the residuals lack of variance 1.
+        unknown = max(1 - float(np.mean(residuals["standardised"] ** 2)), 0)
+        simulated = (fitted + sd * np.sqrt(1 + unknown) * rng.standard_normal((repeats, len(rows)))).ravel()
     outside = float(np.mean((simulated < rows.y.min()) | (simulated > rows.y.max())))
     series = effects | {"Residual": residuals.standardised}
     shape = pd.DataFrame(

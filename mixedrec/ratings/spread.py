@@ -1,4 +1,4 @@
-"""How uncertain the variances of random intercepts are, and raw effects beside shrunken ones.
+"""How uncertain the variances of random intercepts are, and raw means beside shrunken ones.
 
 For a factor with q levels, the estimate v plus the noise c in a level's mean is close to a scaled chi-square
 on q - 1 degrees of freedom, as it is exactly in a balanced design. Its standard error, (v + c) sqrt(2 / df),
@@ -15,13 +15,15 @@ import pandas as pd
 from scipy import special
 
 from mixedrec.errors import MixedrecError
+from mixedrec.estimators.fitted import Fitted
 from mixedrec.estimators.predictor import linear_predictor
 from mixedrec.ratings.factors import codes_of, is_intercept, level_means, record_of
 from mixedrec.solver.moments import fit_moments
 from mixedrec.solver.problem import Problem
 from mixedrec.solver.simulation import simulate_noise
 
-_ROW_DRAWS, _FEWEST_DRAWS, _MOST_DRAWS = 4_000_000, 30, 200
+# Simulations for the moments' errors: the cells of X that all may cover, and limits on their number.
+_SIMULATED_CELLS, _FEWEST_DRAWS, _MOST_DRAWS = 4_000_000, 30, 200
 
 
 def variance_limits(fit: Any) -> pd.DataFrame:
@@ -52,7 +54,7 @@ def moment_errors(fit: Any, seed: int = 0) -> tuple[np.ndarray, int] | None:
     None where the rows are too many to simulate often enough.
     """
     record, rows, rng = fit.record, fit.design.rows, np.random.default_rng(seed)
-    draws, factors = min(_ROW_DRAWS // max(rows.x.size, len(rows)), _MOST_DRAWS), record.spec.factors
+    draws, factors = min(_SIMULATED_CELLS // max(rows.x.size, len(rows)), _MOST_DRAWS), record.spec.factors
     if draws < _FEWEST_DRAWS:
         return None
     responses = (simulate_noise(rows, factors, record.covariances, record.scale, rng) for _ in range(draws))
@@ -60,24 +62,22 @@ def moment_errors(fit: Any, seed: int = 0) -> tuple[np.ndarray, int] | None:
     return np.std(found, axis=0, ddof=1), draws
 
 
-def raw_and_predicted(fit: Any, group: str | None = None, moments: Any = None) -> pd.DataFrame:
-    """Return each level's ``n``, ``raw`` and ``predicted`` effect.
+def raw_and_predicted(fit: Fitted, group: str | None = None) -> pd.DataFrame:
+    """Return each level's ``n``, its ``raw`` mean response, and the mean ``predicted`` for the same rows.
 
-    The raw one is that of the `moments` fit, or without one the level's mean less the fixed part.
+    Effects would not compare: moments centre them on the mean row, and likelihood on the mean level.
     """
     record = record_of(fit, "Shrinkage")
     index = record.factor_index(group)
-    factor = record.spec.random[index]
+    factor, rows = record.spec.random[index], fit.design.rows
     if not is_intercept(factor):
         raise MixedrecError(f"{factor.name} has a random slope, which no raw mean matches. Plot intercepts.")
-    if moments is None:
-        rows = fit.design.rows
-        residuals = rows.y - linear_predictor(rows, record.predictor.beta, ())
-        raw = level_means(codes_of(rows, index), len(factor.levels), residuals, rows.weights)
-    else:
-        raw = moments.effects(factor.name)["estimate"].reindex(factor.levels).to_numpy()
-    columns = {"n": record.counts[index], "raw": raw, "predicted": record.effects[index][:, 0]}
-    return pd.DataFrame(columns, index=factor.levels)
+    fitted = linear_predictor(rows, record.predictor.beta, record.effects)
+    means = {
+        name: level_means(codes_of(rows, index), len(factor.levels), values, rows.weights)
+        for name, values in (("raw", rows.y), ("predicted", fitted))
+    }
+    return pd.DataFrame({"n": record.counts[index]} | means, index=factor.levels)
 
 
 def departures_from_gaussian(shape: pd.Series, n: int) -> np.ndarray:

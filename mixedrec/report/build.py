@@ -50,8 +50,10 @@ def report(
         How many items and raters to list at each end.
     source : str, optional
         A sentence that credits the data.
-    user, item, rating : str, optional
-        In place of a formula: columns whose names are unusual.
+    user, item : str, optional
+        Who rates and what is rated, where the names do not say so.
+    rating : str, optional
+        Without a formula: the column of ratings, if its name is unusual.
 
     Returns
     -------
@@ -73,7 +75,8 @@ def report(
 
     formula = choose_formula(formula, data, user=user, item=item, rating=rating)
     settings = {"weights": weights, "solver": solver, "folds": folds, "seed": seed}
-    document = outline(Study(formula, data, settings, labels, top, caller_env(eval_env)), title, source)
+    study = Study(formula, data, settings, labels, top, caller_env(eval_env), {"user": user, "item": item})
+    document = outline(study, title, source)
     if path is not None:
         document.write(path)
     return document

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar
 
+from mixedrec.markup import TextTable
 from mixedrec.report import writers
 
 
@@ -22,28 +23,7 @@ class Paragraph:
 
 
 @dataclass(frozen=True)
-class Table:
-    """Formatted cells. ``align`` has an l (text) or r (numbers) per column; ``alerts`` are row numbers."""
-
-    caption: str
-    header: Sequence[str]
-    rows: Sequence[Sequence[str]]
-    align: str
-    alerts: Sequence[int] = ()
-    rules: Sequence[int] = ()
-    kind: ClassVar = "table"
-
-    @classmethod
-    def of(
-        cls, caption: str, columns: Mapping[str, Iterable[Any]], text: int = 1, alerts: Sequence[int] = ()
-    ) -> Table:
-        """Build a table from its columns, of which the first ``text`` are not numbers."""
-        rows = [[str(cell) for cell in row] for row in zip(*columns.values(), strict=True)]
-        return cls(caption, list(columns), rows, ("l" * text).ljust(len(columns), "r"), alerts)
-
-
-@dataclass(frozen=True)
-class Panel:
+class Chart:
     """``draw`` returns a matplotlib figure. ``name`` is its file's stem, and ``alt`` describes it."""
 
     name: str
@@ -53,10 +33,10 @@ class Panel:
 
 @dataclass(frozen=True)
 class Figure:
-    """Panels under one caption: side by side where there is room."""
+    """Charts under one caption: side by side where there is room."""
 
     caption: str
-    panels: Sequence[Panel]
+    charts: Sequence[Chart]
     kind: ClassVar = "figure"
 
 
@@ -69,7 +49,7 @@ class Code:
     kind: ClassVar = "code"
 
 
-Block = Paragraph | Table | Figure | Code
+Block = Paragraph | TextTable | Figure | Code
 
 
 @dataclass(frozen=True)
@@ -104,8 +84,8 @@ class Document:
         return [block for section in self.sections for block in section.blocks]
 
     @property
-    def panels(self) -> list[Panel]:
-        return [panel for block in self.blocks if isinstance(block, Figure) for panel in block.panels]
+    def charts(self) -> list[Chart]:
+        return [chart for block in self.blocks if isinstance(block, Figure) for chart in block.charts]
 
     def write(self, path: str | os.PathLike[str]) -> Path:
         """Write ``.html`` (self-contained), ``.md`` or ``.tex`` (figures in a folder beside the file)."""

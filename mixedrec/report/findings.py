@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import pandas as pd
+
 from mixedrec.ratings import CrossValidation
 from mixedrec.ratings.spread import larger_variance
 from mixedrec.report import words
@@ -21,7 +23,7 @@ def findings(study: Study) -> list[Paragraph]:
         text = "Its estimates are not an optimum, so nothing below should be relied on."
         found.insert(0, Paragraph(text, "The REML fit did not converge.", alert=True))
     if study.fit.is_singular:
-        found.append(Paragraph(study.fit.singular_note, "A simpler model would do."))
+        found.append(Paragraph(study.fit.singular_note, "An estimate lies on the boundary."))
     return sorted(found, key=lambda finding: not finding.alert)
 
 
@@ -48,16 +50,26 @@ def _variation(study: Study) -> Paragraph:
 
 
 def _fixed_effects(study: Study) -> list[Paragraph]:
-    tests = study.attempt("anova", study.fit.anova)
-    if tests is None or tests.empty:
+    if study.term_tests is None or (tests := study.term_tests.dropna(subset="p")).empty:
         return []
     clear = tests.index[tests["p"] < 0.05]
     names = [f"{name} (p {words.p_relation(tests['p'][name])})" for name in clear[:6]]
     names += [f"{len(clear) - 6} more"] * (len(clear) > 6)
     text = f"There is evidence of an effect of {words.listed(names)}" if names else "No term reaches p < 0.05"
-    others = ", and not of the other terms" if 0 < len(clear) < len(tests) else ""
-    uncorrected = ", uncorrected for their number" * (len(tests) > 1)
-    return [Paragraph(f"{text}{others}. The tests are type III{uncorrected}.", "Fixed effects.")]
+    text += ", and not of the other terms. " if 0 < len(clear) < len(tests) else ". "
+    if untested := list(study.term_tests.index.difference(tests.index)):
+        text += f"The data allow no test of {words.listed(untested)}. "
+    text += how_terms_are_tested(tests) + " No p is corrected for the number of tests." * (len(tests) > 1)
+    return [Paragraph(text, "Fixed effects.")]
+
+
+def how_terms_are_tested(tests: pd.DataFrame) -> str:
+    if not tests["marginal"].any():
+        return "The tests are type III."
+    return (
+        "A term inside an interaction is tested on its marginal means, which average over the other factors "
+        "and hold covariates at their means. The other tests are type III."
+    )
 
 
 def _prediction(study: Study, validation: CrossValidation) -> list[Paragraph]:

@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Iterable, Mapping
 from numbers import Integral
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from mixedrec.errors import MixedrecError
-from mixedrec.report import words, writers
-from mixedrec.report.content import Table
+from mixedrec.markup import TextTable
+from mixedrec.report import words
+
+_MOST_DECIMALS = 6  # A number that needs more is easier to read with an exponent.
 
 
-class TableText(str):
+class TableSource(str):
     """A table's source, which a notebook shows as the table."""
 
     html = ""
@@ -34,6 +38,9 @@ def table(
 ) -> str:
     """Set models side by side: fixed effects with standard errors, variances, sizes and likelihoods.
 
+    REML likelihoods compare only with others on the same fixed part. In any other table they are replaced by
+    those of refits by ML.
+
     Parameters
     ----------
     fits : results, list of results, or dict of them by name
@@ -43,7 +50,8 @@ def table(
     names : list of str, optional
         The column headings; by default "Model 1", "Model 2" and so on.
     digits : int
-        Decimals. A number too small for them gets two significant digits.
+        Decimals. More are shown where a number would otherwise have under two significant digits, and an
+        estimate has at least as many as its standard error.
     p_values : bool
         Add each fixed effect's p-value, the one in the fit's summary.
     caption : str
@@ -67,24 +75,33 @@ def table(
     if not isinstance(digits, Integral) or not 0 <= digits <= 15:
         raise MixedrecError(f"digits must be a whole number from 0 to 15, not {digits!r}.")
     rows: list[list[str]] = []
-    rules = []
+    rules, by_ml = [], not _comparable(fits)
     for part in (
         [_fixed(fit, digits, p_values) for fit in fits],
         [_variances(fit, digits) for fit in fits],
         [_sizes(fit) for fit in fits],
-        [_criteria(fit) for fit in fits],
+        [_criteria(fit, by_ml) for fit in fits],
     ):
         labels = sorted(dict.fromkeys(itertools.chain(*part)), key=lambda label: label == "Residual variance")
         rules += [len(rows)] * bool(rows and labels)
         rows += [[label, *(cells.get(label, "") for cells in part)] for label in labels]
-    content = Table(caption, ["", *header], rows, "l" + "r" * len(fits), rules=rules)
-    text = TableText(writers.table_text(content, format))
-    text.html = writers.table_text(content, "html")
+    content = TextTable(caption, ["", *header], rows, "l" + "r" * len(fits), rules=rules)
+    text = TableSource(content.markup(format))
+    text.html = content.markup("html")
     return text
 
 
-def _decimals(value: float, digits: int) -> str:
-    return f"{value:z.{digits}f}" if abs(value) >= 10.0**-digits or value == 0 else words.number(value, 2)
+def _decimals(value: float, digits: int, error: float = np.nan) -> str:
+    """Write `value` with enough decimals to give it, and its standard `error`, two significant digits."""
+    powers = [
+        math.floor(math.log10(abs(float(f"{x:.1e}")))) for x in (value, error) if x and math.isfinite(x)
+    ]
+    if not math.isfinite(value):
+        return words.MISSING
+    decimals = max([digits, *(1 - power for power in powers)])
+    if decimals <= max(digits, _MOST_DECIMALS) or value == 0:
+        return f"{value:z.{decimals}f}"
+    return f"{value:.{min(powers[0] - min(powers) + 1, 15)}e}"
 
 
 def _fixed(fit: Any, digits: int, p_values: bool) -> dict[str, str]:
@@ -94,7 +111,7 @@ def _fixed(fit: Any, digits: int, p_values: bool) -> dict[str, str]:
         values, errors = (fit.fe_params, fit.bse_fe) if hasattr(fit, "fe_params") else (fit.params, fit.bse)
         names = values.index if hasattr(values, "index") else fit.model.exog_names[: len(values)]
     cells = [
-        f"{_decimals(b, digits)} ({_decimals(se, digits)})" for b, se in zip(values, errors, strict=True)
+        f"{_decimals(b, digits, se)} ({_decimals(se, digits)})" for b, se in zip(values, errors, strict=True)
     ]
     if p_values and hasattr(fit, "pvalues"):
         tests = map(words.p_relation, np.asarray(fit.pvalues))
@@ -125,13 +142,53 @@ def _sizes(fit: Any) -> dict[str, str]:
     }
 
 
-def _criteria(fit: Any) -> dict[str, str]:
+def _is_reml(fit: Any) -> bool:
+    return getattr(fit, "method", None) == "REML"
+
+
+def _comparable(fits: list[Any]) -> bool:
+    """Tell whether the fits' own likelihoods may stand side by side."""
+    fits = [fit for fit in fits if hasattr(fit, "llf")]
+    if not any(map(_is_reml, fits)):
+        return True
+    return all(_is_reml(fit) and _same_fixed_part(fit, fits[0]) for fit in fits)
+
+
+def _same_fixed_part(a: Any, b: Any) -> bool:
+    names = [list(pd.Series(fit.fe_params).index) for fit in (a, b)]
+    if set(names[0]) != set(names[1]):
+        return False
+    try:
+        first, second = (fit.design.rows.x[:, fit.record.kept] for fit in (a, b))
+    except (MixedrecError, AttributeError):  # Without rows, the names are all there is to go by.
+        return True
+    # A covariate in other units shifts the REML likelihood, although its name is the same.
+    sizes = [np.sort(np.linalg.norm(x, axis=0)) for x in (first, second)]
+    return len(first) != len(second) or np.allclose(sizes[0], sizes[1], rtol=1e-9, atol=0)
+
+
+def _likelihoods(fit: Any, by_ml: bool) -> dict[str, float]:
+    """Return the log-likelihood, AIC and BIC. By ML they are NaN for a REML fit that has no rows to refit."""
+    llf, error = fit.llf, getattr(fit, "llf_se", 0)
+    if by_ml and _is_reml(fit):
+        try:
+            refit = fit.free_fit("A refit").by_ml.estimates
+            llf, error = refit.llf, refit.llf_se
+        except (MixedrecError, AttributeError):
+            llf, error = np.nan, 0
+    gain = 2 * (llf - fit.llf)
+    return {"Log-likelihood": llf, "AIC": fit.aic - gain, "BIC": fit.bic - gain, "error": error}
+
+
+def _criteria(fit: Any, by_ml: bool) -> dict[str, str]:
     cells = {"Method": words.method(str(getattr(fit, "method", "ols")))}
-    for name, label in {"llf": "Log-likelihood", "aic": "AIC", "bic": "BIC"}.items():
-        if hasattr(fit, name):
-            cells[label] = f"{getattr(fit, name):z.1f}"
-    if getattr(fit, "llf_se", 0):
-        cells["SE of the log-likelihood"] = words.number(fit.llf_se, 2)
+    if hasattr(fit, "llf"):
+        values = _likelihoods(fit, by_ml)
+        error = values.pop("error")
+        for name, value in values.items():
+            cells[name + " (ML)" * by_ml] = words.MISSING if np.isnan(value) else f"{value:z.1f}"
+        if error:
+            cells["SE of the log-likelihood"] = words.number(error, 2)
     if getattr(fit, "is_singular", False):
         cells["Singular"] = "yes"
     if not getattr(fit, "converged", True):

@@ -11,12 +11,14 @@ import pandas as pd
 
 from mixedrec import ratings
 from mixedrec.data import find_roles, role_of
-from mixedrec.data.roles import list_names
+from mixedrec.data.roles import list_names, raters_among
 from mixedrec.errors import MixedrecError
 from mixedrec.formula import ratings_formula
 from mixedrec.formula.table import as_table
+from mixedrec.inference.terms import term_tests
 from mixedrec.ratings import spread
 from mixedrec.ratings.factors import is_intercept, require_count
+from mixedrec.ratings.targets import target_and_rater
 
 T = TypeVar("T")
 _RANK_DRAWS = 400
@@ -28,8 +30,8 @@ def choose_formula(formula: str | None, data: Any, **columns: str | None) -> str
         return ratings_formula(roles.rating, roles.user, roles.item)
     if not isinstance(formula, str):
         raise MixedrecError("mr.report takes a formula (or None), then the data, then the file's name.")
-    if any(name is not None for name in columns.values()):
-        raise MixedrecError("Give a formula, or user=, item= and rating=, but not both.")
+    if columns["rating"] is not None:
+        raise MixedrecError("Give a formula, or rating=, but not both.")
     return formula
 
 
@@ -44,19 +46,41 @@ class Study:
         Whether each level of one main factor lies in a single level of the other.
     additive : bool
         Whether this is a model of ratings: a mean, and intercepts on one factor or on crossed ones.
+    target, rater : str or None
+        What is rated and by whom. Both are None where neither the caller nor the names settle that.
     refused : dict
         Why each result that could not be computed is missing.
     """
 
     def __init__(
-        self, formula: str, data: Any, settings: dict[str, Any], labels: Any, top: int, env: Mapping[str, Any]
+        self,
+        formula: str,
+        data: Any,
+        settings: dict[str, Any],
+        labels: Any,
+        top: int,
+        env: Mapping[str, Any],
+        roles: dict[str, str | None],
     ) -> None:
         self.formula, self.data, self.settings = formula, data, settings
         self.top, self.seed = require_count(top, "top"), require_count(settings["seed"], "seed", 0)
         self.given_labels, self.labels = labels, _label_column(labels, data)
         self.comparison = ratings.compare(formula, data, eval_env=env, **settings)
         self.fit, self.spec = self.comparison.reml, self.comparison.design.spec
-        self.description = found = ratings.describe(self.fit)
+        self.refused: dict[str, str] = {}
+        self.given_roles = roles
+        for name in filter(None, roles.values()):
+            if name not in self.spec.columns:
+                self.fit.record.factor_index(name)  # Refuses a name that the model does not have.
+        self.target: str | None
+        self.rater: str | None
+        named = (self.comparison.design, self.fit.record, roles["item"], roles["user"])
+        self.target, self.rater = self.attempt("reliability", lambda: target_and_rater(*named)) or (
+            None,
+            None,
+        )
+        random = any(factor.name == self.rater for factor in self.spec.random)
+        self.description = found = ratings.describe(self.fit, self.rater if random else None, self.target)
         self.user, self.item = found.user, found.item
         self.main = [name for name in (self.user, self.item) if name is not None]
         self.intercepts = all(map(is_intercept, self.spec.random))
@@ -65,7 +89,6 @@ class Study:
         self.crossed = len(self.main) == 2 and not self.nested
         self.weighted = settings["weights"] is not None
         self.row = "rating" if role_of(self.spec.response) == "rating" else "observation"
-        self.refused: dict[str, str] = {}
 
     def noun(self, factor: Any) -> str:
         """Say what one level is: "movie" for ``movieId``, and "batch level" for an unusual name."""
@@ -73,8 +96,9 @@ class Study:
             return f"{factor} level"
         word = re.sub(r"[\W_]*(ids?|s)$", "", factor.lower())
         plain = word.isalpha() and len(word) > 3 and role_of(word + "id") == role and word[-1] != "s"
+        noun = word if plain else str(role)
         shared = sum(role_of(other.name) == role for other in self.spec.random) > 1
-        return f"{factor} level" if shared else word if plain else str(role)
+        return f"{factor} level" if shared and noun != factor.lower() else noun
 
     def has_no_variance(self, factor: str) -> bool:
         first = self.variances.loc[factor].iloc[0]
@@ -106,7 +130,20 @@ class Study:
 
     @cached_property
     def reliability(self) -> ratings.Reliability | None:
-        return self.attempt("reliability", lambda: ratings.reliability(self.fit))
+        if self.target is None:
+            return None
+        return self.attempt("reliability", lambda: ratings.reliability(self.fit, self.target, self.rater))
+
+    @cached_property
+    def term_tests(self) -> pd.DataFrame | None:
+        fit = self.fit
+        return self.attempt(
+            "anova", lambda: term_tests(fit.design, fit.tester(), fit.fixed_columns, fit.anova())
+        )
+
+    def is_rater(self, factor: str) -> bool:
+        """Tell whether a factor is known to give the ratings, and is not just crossed with the target."""
+        return factor == self.rater and (factor == self.given_roles["user"] or bool(raters_among([factor])))
 
     @property
     def failed_checks(self) -> list[str]:

@@ -4,8 +4,9 @@ import math
 from collections.abc import Iterable
 from typing import Any
 
+from mixedrec.ratings.comparison import METHOD_NAMES
+
 MISSING = "\N{EN DASH}"
-METHODS = {"mean": "Mean only", "moments": "Moments", "ols": "Least squares", "ml": "ML", "reml": "REML"}
 
 
 def number(value: Any, digits: int = 3) -> str:
@@ -65,5 +66,5 @@ def listed(names: Iterable[str]) -> str:
 
 
 def method(key: str, capital: bool = True) -> str:
-    name = METHODS.get(key.lower(), key)
+    name = METHOD_NAMES.get(key.lower(), key)
     return name if capital or name.isupper() else "the mean alone" if key == "mean" else name.lower()

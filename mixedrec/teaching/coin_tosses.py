@@ -18,8 +18,9 @@ from scipy import stats
 
 from mixedrec import plots
 from mixedrec.errors import MixedrecError
+from mixedrec.markup import TextTable
 from mixedrec.report import words
-from mixedrec.report.content import Document, Figure, Panel, Paragraph, Section, Table
+from mixedrec.report.content import Chart, Document, Figure, Paragraph, Section
 from mixedrec.teaching.listing import Listing, whole
 
 _MOST_TOSSES, _MOST_GAMES, _MOST_DRAWS = 100_000, 200, 5_000_000
@@ -112,7 +113,7 @@ def coin(tosses: Sequence[int] = (7, 10, 9), *, repeats: int = 20_000, seed: int
                 by_likelihood,
                 Figure(
                     "The chance of these games under each r, with the two estimates.",
-                    [Panel("likelihood", "The likelihood of r", partial(plots.likelihood, shown, marks))],
+                    [Chart("likelihood", "The likelihood of r", partial(plots.likelihood, shown, marks))],
                 ),
             ],
         ),
@@ -120,8 +121,8 @@ def coin(tosses: Sequence[int] = (7, 10, 9), *, repeats: int = 20_000, seed: int
             "Which is better?",
             [
                 Paragraph(trial),
-                Table.of("Errors of the two estimators. RMSE is the root mean squared error.", columns),
-                Figure("More games help both.", [Panel("error", "RMSE by the number of games", chart)]),
+                TextTable.of("Errors of the two estimators. RMSE is the root mean squared error.", columns),
+                Figure("More games help both.", [Chart("error", "RMSE by the number of games", chart)]),
             ],
         ),
     ]

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from mixedrec import plots
-from mixedrec.report.content import Document, Figure, Panel, Paragraph, Section
+from mixedrec.report.content import Chart, Document, Figure, Paragraph, Section
 from mixedrec.teaching.listing import Listing, whole
 
 
@@ -100,7 +100,7 @@ def dummies(*, seed: int = 0) -> Document:
     )
     figure = Figure(
         "The methods agree for Ann, who rated every item, and need not for the others.",
-        [Panel("levels", "Users' levels by moments and by least squares", chart)],
+        [Chart("levels", "Users' levels by moments and by least squares", chart)],
     )
     sections = [
         Section("A column for each user", [Paragraph(coding), table]),

@@ -7,8 +7,9 @@ from functools import partial
 import pandas as pd
 
 from mixedrec import plots
+from mixedrec.markup import TextTable
 from mixedrec.report import words
-from mixedrec.report.content import Block, Document, Figure, Panel, Paragraph, Section, Table
+from mixedrec.report.content import Block, Chart, Document, Figure, Paragraph, Section
 from mixedrec.teaching.listing import Listing, whole
 
 _NOISE = 3  # Standard errors. A dozen comparisons are made, so two would be too few.
@@ -68,10 +69,10 @@ def moments_vs_likelihood(*, repeats: int = 50, seed: int = 0) -> Document:
         ),
     ]
 
-    def chart(column: str, title: str, xlabel: str) -> Panel:
+    def chart(column: str, title: str, xlabel: str) -> Chart:
         centre, half = (frame[column].unstack(sort=False) for frame in (mean, 2 * se))
         draw = partial(plots.dot_chart, centre, centre - half, centre + half, title=title, xlabel=xlabel)
-        return Panel(column, title, draw)
+        return Chart(column, title, draw)
 
     names = {"World": mean.index.get_level_values(0), "Method": mean.index.get_level_values(1)}
     subjects = {"mean": "Mean", "user": "User variance", "item": "Item variance"}
@@ -105,7 +106,7 @@ def moments_vs_likelihood(*, repeats: int = 50, seed: int = 0) -> Document:
             "Average miss, with two standard errors either side.",
             [chart("mean", "Bias of the mean", "Bias"), chart("item", "Bias of the item variance", "Bias")],
         ),
-        Table.of("Bias, with its standard error in brackets.", names | bias, text=2),
+        TextTable.of("Bias, with its standard error in brackets.", names | bias, text=2),
     ]
     error_blocks: list[Block] = [
         Paragraph(erring),
@@ -113,7 +114,7 @@ def moments_vs_likelihood(*, repeats: int = 50, seed: int = 0) -> Document:
             "How far the estimated item effects lie from the true ones, apart from a common shift.",
             [chart("effects", "Error of the item effects", "SD of the misses")],
         ),
-        Table.of("Root mean squared errors, and the median time of a fit.", names | error, text=2),
+        TextTable.of("Root mean squared errors, and the median time of a fit.", names | error, text=2),
     ]
     sections = [
         Section("Four worlds", [Paragraph(assumptions), code]),

@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 
 from mixedrec import plots
+from mixedrec.markup import TextTable
 from mixedrec.report import words
-from mixedrec.report.content import Document, Figure, Panel, Paragraph, Section, Table
+from mixedrec.report.content import Chart, Document, Figure, Paragraph, Section
 from mixedrec.teaching.listing import Listing, whole
 
 
@@ -83,13 +84,13 @@ def shrinkage(*, seed: int = 0) -> Document:
     errors = partial(plots.curves, rmse.set_axis(["Moments", "REML"], axis=1), counts=True, **labels)
     figure = Figure(
         "Raw means, which are the moment estimates, fan out where ratings are few, although the true effects "
-        "are equally spread at every count. Predicted effects (REML) draw in instead.",
+        "are equally spread at every count. Predicted means (REML) draw in instead.",
         [
-            Panel("shrinkage", "Spread of effects by the number of ratings", partial(plots.shrinkage, fit)),
-            Panel("error", "Error by the number of ratings", errors),
+            Chart("shrinkage", "Spread of means by the number of ratings", partial(plots.shrinkage, fit)),
+            Chart("error", "Error by the number of ratings", errors),
         ],
     )
-    table = Table.of("Root mean squared error (RMSE) of 150 items at each count.", columns, text=0)
+    table = TextTable.of("Root mean squared error (RMSE) of 150 items at each count.", columns, text=0)
     sections = [
         Section("Items with few ratings and with many", [Paragraph(problem), setup]),
         Section("A weighted compromise", [Paragraph(weight), formula, figure]),

@@ -17,7 +17,7 @@ def test_a_lessons_code_prints_what_it_shows(name, capsys):
         if isinstance(block, Code):
             exec(block.source, variables)
             assert capsys.readouterr().out.split() == block.output.split()
-    assert lesson._repr_html_().count("<img") == len(lesson.panels) > 0
+    assert lesson._repr_html_().count("<img") == len(lesson.charts) > 0
 
 
 def test_coin_estimates():

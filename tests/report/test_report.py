@@ -49,7 +49,7 @@ def test_every_kind_of_model_has_a_report(case):
     assert document.failed_checks == []
     text = re.sub('base64,[^"]*', "", document.to_html())
     assert not re.findall(r"\b(?:nan|inf|None)\b", text)
-    assert case != "singular" or "simpler model" in leads(document)
+    assert case != "singular" or "on the boundary" in leads(document)
 
 
 def test_findings_follow_the_data():

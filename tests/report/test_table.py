@@ -26,7 +26,7 @@ def test_models_side_by_side(data):
     assert rows["Variance, user: Intercept"][0] == f"{small.varcorr['user'].iloc[0, 0]:.3f}"
     assert [name for name in rows if name.startswith("Corr")] == [r"Correlation, user: Intercept, x\_1"]
     assert rows["Method"] == ["REML", "ML"]
-    assert rows["AIC"] == [f"{small.aic:.1f}", f"{large.aic:.1f}"]
+    assert rows["AIC (ML)"] == [f"{small.model.fit(reml=False).aic:.1f}", f"{large.aic:.1f}"]
     assert f"p = {large.pvalues['x_1']:.3f}" in mr.table(large, p_values=True)
     assert r"{x\_1}" in mr.table([small, large], format="latex")
     assert "&lt;A&gt;" in mr.table([small], format="html", names=["<A>"])

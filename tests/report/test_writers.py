@@ -12,8 +12,9 @@ from markdown_it import MarkdownIt
 
 import mixedrec as mr
 from mixedrec.data import escape
+from mixedrec.markup import TextTable
 from mixedrec.report import words
-from mixedrec.report.content import Code, Document, Figure, Panel, Paragraph, Section, Table
+from mixedrec.report.content import Chart, Code, Document, Figure, Paragraph, Section
 
 AWKWARD = [
     "<b>bold</b> & <i>co</i>",
@@ -45,8 +46,8 @@ def document(texts):
     blocks = [
         *(Paragraph(text, text) for text in texts),
         *(Code(text, text) for text in texts),
-        Table(texts[1], texts[:2], [[text, text] for text in texts], "lr", alerts=[1]),
-        Figure(texts[2], [Panel("chart", texts[4], chart)]),
+        TextTable(texts[1], texts[:2], [[text, text] for text in texts], "lr", alerts=[1]),
+        Figure(texts[2], [Chart("chart", texts[4], chart)]),
     ]
     return Document(texts[0], texts[1], [Paragraph(texts[2], "Lead.")], [Section(texts[3], blocks)])
 
@@ -97,7 +98,7 @@ def test_same_bytes_whatever_the_matplotlib_settings(tmp_path, suffix):
 
 def test_a_failed_figure_leaves_the_old_file(tmp_path):
     (path := tmp_path / "r.md").write_text("old")
-    broken = Document("t", "s", [], [Section("s", [Figure("c", [Panel("p", "a", lambda: 1 / 0)])])])
+    broken = Document("t", "s", [], [Section("s", [Figure("c", [Chart("p", "a", lambda: 1 / 0)])])])
     with pytest.raises(ZeroDivisionError):
         broken.write(path)
     assert path.read_text() == "old"

@@ -5,9 +5,10 @@ from __future__ import annotations
 from functools import partial
 
 from mixedrec import plots
+from mixedrec.markup import TextTable
 from mixedrec.ratings.spread import departures_from_gaussian
 from mixedrec.report import words
-from mixedrec.report.content import Figure, Panel, Paragraph, Section, Table
+from mixedrec.report.content import Chart, Figure, Paragraph, Section
 from mixedrec.report.study import Study
 from mixedrec.report.words import numbers, percent
 
@@ -32,14 +33,14 @@ def section(study: Study) -> Section:
         f"Simulated {row}s should match the observed ones"
         + ("; they are rounded to the nearest observed value." if found.discrete else "."),
         [
-            Panel("residuals", "Residuals against fitted values", partial(plots.residuals, found)),
-            Panel("simulated", f"Observed and simulated {row}s", partial(plots.observed_vs_simulated, found)),
+            Chart("residuals", "Residuals against fitted values", partial(plots.residuals, found)),
+            Chart("simulated", f"Observed and simulated {row}s", partial(plots.observed_vs_simulated, found)),
         ],
     )
-    panels = (
-        [Panel("qq-effects", "Q-Q plot of the effects", partial(plots.qq, found))] if found.effects else []
+    charts = (
+        [Chart("qq-effects", "Q-Q plot of the effects", partial(plots.qq, found))] if found.effects else []
     )
-    panels.append(Panel("qq-residuals", "Q-Q plot of the residuals", partial(plots.qq, found, "Residual")))
+    charts.append(Chart("qq-residuals", "Q-Q plot of the residuals", partial(plots.qq, found, "Residual")))
     caption = "Gaussian values follow the line. Each effect is divided by its own standard deviation."
     if not study.intercepts:
         caption += " Only each factor's first effect is shown."
@@ -50,8 +51,8 @@ def section(study: Study) -> Section:
         "Skewness": numbers(found.shape["skewness"], 3, 1),
         "Excess kurtosis": numbers(found.shape["kurtosis"], 3, 1),
     }
-    table = Table.of("The shape of the standardised values. Both measures are 0 for a Gaussian.", columns)
-    return Section("The Gaussian assumption", [Paragraph(text), residuals, Figure(caption, panels), table])
+    table = TextTable.of("The shape of the standardised values. Both measures are 0 for a Gaussian.", columns)
+    return Section("The Gaussian assumption", [Paragraph(text), residuals, Figure(caption, charts), table])
 
 
 def _shape(study: Study, name: str) -> str:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
+from mixedrec.markup import TextTable
 from mixedrec.plots.levels import level_names
 from mixedrec.report import findings
-from mixedrec.report.content import Block, Paragraph, Section, Table
+from mixedrec.report.content import Block, Paragraph, Section
 from mixedrec.report.study import Study
 from mixedrec.report.words import count, counted
 
@@ -23,12 +24,13 @@ def section(study: Study) -> Section:
             "Tolerance": map(_small, checks["tolerance"]),
         }
         caption = "Each check must hold on any data, so a failure is a numerical fault and not a poor fit."
-        blocks.append(Table.of(caption, columns, 2, np.flatnonzero(~checks["passed"]).tolist()))
+        blocks.append(TextTable.of(caption, columns, 2, np.flatnonzero(~checks["passed"]).tolist()))
     if comparison.core is not None:
         text = f"statsmodels' MixedLM is slow, so both programs fit a core of the data: {comparison.core}."
         blocks.append(Paragraph(text))
     if comparison.dummies is not None and (corner := comparison.corner) is not None:
-        noun, ids = study.noun(study.main[0]), level_names(corner.index)
+        factor = comparison.dummies.spec.name
+        noun, ids = study.noun(factor), level_names(corner.index)
         text = (
             f"Let A have one column of zeros and ones for each {noun}. Then A'A is diagonal and holds their "
             f"counts n, so least squares on these dummies gives each {noun}'s mean, which is mu + alpha by "
@@ -39,8 +41,8 @@ def section(study: Study) -> Section:
             for name, values in zip(ids, corner.to_numpy(), strict=True)
         ]
         caption = "A corner of (A'A)⁻¹, found by inverting the matrix, beside the counts."
-        header = [str(study.main[0]), *ids, "n", "1/n"]
-        blocks += [Paragraph(text), Table(caption, header, rows, "l".ljust(len(header), "r"))]
+        header = [str(factor), *ids, "n", "1/n"]
+        blocks += [Paragraph(text), TextTable(caption, header, rows, "l".ljust(len(header), "r"))]
     return Section("Cross-checks", blocks)
 
 

@@ -5,8 +5,9 @@ from __future__ import annotations
 from functools import partial
 
 from mixedrec import plots
+from mixedrec.markup import TextTable
 from mixedrec.report import words
-from mixedrec.report.content import Block, Figure, Panel, Paragraph, Section, Table
+from mixedrec.report.content import Block, Chart, Figure, Paragraph, Section
 from mixedrec.report.study import Study
 from mixedrec.report.words import count, counted, number, numbers, percent
 
@@ -42,10 +43,10 @@ def section(study: Study, source: str | None) -> Section:
         "Most": map(count, counts["max"]),
         "With only one": map(percent, counts["single"] / counts["levels"]),
     }
-    blocks.append(Table.of(f"{row.capitalize()}s per level.", columns))
+    blocks.append(TextTable.of(f"{row.capitalize()}s per level.", columns))
     if (counts["min"] < counts["max"]).any():
-        panel = Panel("counts", f"The number of {row}s per level", partial(plots.counts, study.fit))
-        blocks.append(Figure(f"The share of levels with at least a given number of {row}s.", [panel]))
+        chart = Chart("counts", f"The number of {row}s per level", partial(plots.counts, study.fit))
+        blocks.append(Figure(f"The share of levels with at least a given number of {row}s.", [chart]))
     return Section("The data", blocks)
 
 

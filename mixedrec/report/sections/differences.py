@@ -7,7 +7,8 @@ from functools import partial
 import pandas as pd
 
 from mixedrec import plots
-from mixedrec.report.content import Block, Figure, Panel, Paragraph, Section, Table
+from mixedrec.markup import TextTable
+from mixedrec.report.content import Block, Chart, Figure, Paragraph, Section
 from mixedrec.report.study import Study
 from mixedrec.report.words import number, numbers, percent
 
@@ -32,16 +33,19 @@ def section(study: Study) -> Section:
             f" For {study.noun(name)}s, half of the effect is kept at {amount}, and the two sets of effects "
             f"correlate at {agreement:.2f}."
         )
-    panels = [
-        Panel(
+    charts = [
+        Chart(
             f"shrinkage-{position + 1}",
-            f"Raw and predicted effects of {name}",
-            partial(plots.shrinkage, study.fit, name, moments=comparison.moments),
+            f"Raw and predicted means of {name}",
+            partial(plots.shrinkage, study.fit, name),
         )
         for position, name in enumerate(study.main)
     ]
-    caption = "Effects by moments (raw means) and by REML (predicted). The gap between them is the shrinkage."
-    blocks: list[Block] = [Paragraph(text, "Shrinkage."), Figure(caption, panels)]
+    caption = (
+        f"Each level's raw mean, which moments use, and the mean that REML predicts for the same {row}s. "
+        "The gap between them is the shrinkage."
+    )
+    blocks: list[Block] = [Paragraph(text, "Shrinkage."), Figure(caption, charts)]
     if study.description.selection is not None:
         blocks += _selection(study, study.description.selection)
     return Section("Why the estimators differ here", blocks)
@@ -87,4 +91,4 @@ def _selection(study: Study, table: pd.DataFrame) -> list[Block]:
         "factor's levels, and the rank correlation of its own counts and effects. Chance stays within each "
         "limit 99 times in 100."
     )
-    return [Paragraph(text, "Who rates what."), Table.of(caption, columns)]
+    return [Paragraph(text, "Who rates what."), TextTable.of(caption, columns)]

@@ -8,9 +8,11 @@ import numpy as np
 import pandas as pd
 
 from mixedrec import plots
+from mixedrec.inference.variances import shares_on_own_rows
+from mixedrec.markup import TextTable
 from mixedrec.ratings import spread
-from mixedrec.report import words
-from mixedrec.report.content import Block, Figure, Panel, Paragraph, Section, Table
+from mixedrec.report import findings, words
+from mixedrec.report.content import Block, Chart, Figure, Paragraph, Section
 from mixedrec.report.study import Study
 from mixedrec.report.words import count, number, numbers, percent
 
@@ -18,7 +20,7 @@ _MOST_COEFFICIENTS = 60
 
 
 def variances(study: Study) -> Section:
-    comparison, table = study.comparison, study.variances
+    comparison, table = study.comparison, shares_on_own_rows(study.variances)
     fits = comparison.fits
     text = (
         "Maximum likelihood (ML) finds the variances under which the data are most probable, if effects and "
@@ -39,7 +41,7 @@ def variances(study: Study) -> Section:
             caption += " Those of moments need simulation, which is left out on data this large."
     else:
         text += f" Moments are left out. {comparison.skipped['moments']}".removesuffix(" Use mr.mixedlm.")
-    for name, each in (("ML", comparison.ml.variance_table()), ("REML", table)):
+    for name, each in (("ML", shares_on_own_rows(comparison.ml.variance_table())), ("REML", table)):
         columns[name] = _with_errors(each["variance"], each["se"], unit)
     if study.intercepts:
         limits = (numbers(study.limits[end], 3, unit) for end in ("lower", "upper"))
@@ -50,17 +52,17 @@ def variances(study: Study) -> Section:
         " The columns after REML's belong to it." + " The intervals are approximate." * study.intercepts
     )
     if table["share"].hasnans:
-        caption += " Correlated effects have one share, on their first row."
+        caption += " Correlated effects have one share together, since it cannot be split between them."
     if study.weighted:
         caption += " The residual variance is that of a row of weight 1."
-    blocks: list[Block] = [Paragraph(text), Table.of(caption, columns, n_text), *_correlations(table)]
+    blocks: list[Block] = [Paragraph(text), TextTable.of(caption, columns, n_text), *_correlations(table)]
     notes = dict.fromkeys(note for fit in (study.fit, moments) if fit is not None for note in fit.notes)
     blocks += [Paragraph(note) for note in notes if "missing values" not in note]
     if not comparison.ml.converged:
         blocks.append(Paragraph("Its column is not an optimum.", "The ML fit did not converge.", alert=True))
     if study.intercepts:
-        panel = Panel("variances", "Variances by each method", partial(plots.variances, comparison))
-        blocks.append(Figure("The variances, with approximate 95% intervals for ML and REML.", [panel]))
+        chart = Chart("variances", "Variances by each method", partial(plots.variances, comparison))
+        blocks.append(Figure("The variances, with approximate 95% intervals for ML and REML.", [chart]))
     if study.additive:
         blocks += _fixed_effects(study)
     return Section("Variances" + " and fixed effects" * (study.additive and _has_covariates(study)), blocks)
@@ -74,8 +76,8 @@ def inference(study: Study) -> Section:
         f"the random effects for {percent(r2['conditional'])} (conditional R²). The intraclass correlation "
         f"is {words.listed(f'{icc:.2f} for {name}' for name, icc in study.fit.icc().items())}."
     )
-    panels = [
-        Panel(
+    charts = [
+        Chart(
             f"effects-{i + 1}-{j + 1}",
             f"Effects of {factor.name}: {term}",
             partial(plots.effects, study.fit, factor.name, term if len(factor.names) > 1 else None),
@@ -83,7 +85,7 @@ def inference(study: Study) -> Section:
         for i, factor in enumerate(study.spec.random[:3])
         for j, term in enumerate(factor.names[:2])
     ]
-    figure = Figure("Predicted effects in order, with two conditional SDs either side.", panels)
+    figure = Figure("Predicted effects in order, with two conditional SDs either side.", charts)
     return Section("Inference", [*_fixed_effects(study), Paragraph(text), figure])
 
 
@@ -102,7 +104,7 @@ def _correlations(table: pd.DataFrame) -> list[Block]:
         [group, f"{other[5:]} and {term}", f"{value:z.2f}"] for (group, term, other), value in found.items()
     ]
     header = ["Factor", "Effects", "Correlation"]
-    return [Table("Correlations between random effects (REML).", header, rows, "llr")] if rows else []
+    return [TextTable("Correlations between random effects (REML).", header, rows, "llr")] if rows else []
 
 
 def _fixed_effects(study: Study) -> list[Block]:
@@ -124,18 +126,20 @@ def _fixed_effects(study: Study) -> list[Block]:
     columns["95% interval"] = words.ranges(*cells[-2:])
     columns |= {"df": _df(table["df"]), "t": numbers(table["t"], 3, 1), "p": map(words.p_value, table["p"])}
     caption = "Fixed effects. Errors and tests are REML's, with Satterthwaite's degrees of freedom."
+    if study.term_tests is not None and study.term_tests["marginal"].any():
+        caption += " Inside an interaction, a coefficient is the effect where its partners' columns are zero."
     if len(whole) > len(table):
         caption += f" These are the first {len(table)} of {len(whole):,}; fit.coef_table() has them all."
-    blocks: list[Block] = [Table.of(caption, columns)]
-    if (tests := study.attempt("anova", study.fit.anova)) is None:
+    blocks: list[Block] = [TextTable.of(caption, columns)]
+    if (tests := study.term_tests) is None:
         blocks.append(Paragraph(f"There are no type III tests. {study.refused['anova']}"))
     elif len(tests):
         columns = {"Term": tests.index, "F": numbers(tests["F"], 3, 1), "df": map(count, tests["df_num"])}
         columns |= {"Error df": _df(tests["df_den"]), "p": map(words.p_value, tests["p"])}
-        blocks.append(Table.of("Type III tests of each term.", columns))
+        blocks.append(TextTable.of(f"Tests of each term. {findings.how_terms_are_tested(tests)}", columns))
     if len(table) > 2:
-        panel = Panel("coefficients", "Fixed effects", partial(plots.coefficients, study.fit))
-        blocks.append(Figure("Fixed effects with 95% intervals, each in its own units.", [panel]))
+        chart = Chart("coefficients", "Fixed effects", partial(plots.coefficients, study.fit))
+        blocks.append(Figure("Fixed effects with 95% intervals, each in its own units.", [chart]))
     return blocks
 
 

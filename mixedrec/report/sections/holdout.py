@@ -5,9 +5,10 @@ from __future__ import annotations
 from functools import partial
 
 from mixedrec import plots
+from mixedrec.markup import TextTable
 from mixedrec.ratings import CrossValidation
 from mixedrec.report import words
-from mixedrec.report.content import Block, Figure, Panel, Paragraph, Section, Table
+from mixedrec.report.content import Block, Chart, Figure, Paragraph, Section
 from mixedrec.report.study import Study
 from mixedrec.report.words import counted, number, numbers
 
@@ -48,19 +49,19 @@ def section(study: Study) -> Section:
         "Root mean squared (RMSE) and mean absolute (MAE) errors. SE is the standard error of the paired "
         "difference from the lowest RMSE, allowing for rows that share a level."
     )
-    blocks.append(Table.of(caption, columns, 2))
-    panels = [
-        Panel(
+    blocks.append(TextTable.of(caption, columns, 2))
+    charts = [
+        Chart(
             f"error-{i + 1}", f"RMSE by the count of {name}", partial(plots.error_by_count, validation, name)
         )
         for i, name in enumerate(study.main)
         if len(validation.by_count(name)) > 2
     ]
-    captions = [f"RMSE by how many training {row}s the level had."] if panels else []
-    if len(panels) < 2 and len(summary) > 1:
-        panels.append(Panel("holdout", "RMSE above the lowest", partial(plots.holdout, validation)))
+    captions = [f"RMSE by how many training {row}s the level had."] if charts else []
+    if len(charts) < 2 and len(summary) > 1:
+        charts.append(Chart("holdout", "RMSE above the lowest", partial(plots.holdout, validation)))
         captions.append("Each method's RMSE above the lowest.")
-    return Section("Held-out error", blocks + [Figure(" ".join(captions), panels)] * bool(panels))
+    return Section("Held-out error", blocks + [Figure(" ".join(captions), charts)] * bool(charts))
 
 
 def design(validation: CrossValidation) -> str:

@@ -53,6 +53,7 @@ def section(study: Study, title: str | None) -> Section:
         "seed": study.seed,
     }
     rest = {"folds": study.settings["folds"], "labels": study.given_labels, "title": title}
+    rest |= study.given_roles
     rest["top"] = None if study.top == 10 else study.top
     code = (
         "import mixedrec as mr\n\n"

@@ -7,9 +7,11 @@ from functools import partial
 import numpy as np
 
 from mixedrec import plots
+from mixedrec.markup import TextTable
 from mixedrec.plots.levels import board_names
+from mixedrec.ratings.agreement import USUAL_RELIABILITY
 from mixedrec.report import words
-from mixedrec.report.content import Block, Figure, Panel, Paragraph, Section, Table
+from mixedrec.report.content import Block, Chart, Figure, Paragraph, Section
 from mixedrec.report.study import Study
 from mixedrec.report.words import count, counted, numbers
 
@@ -26,7 +28,7 @@ def section(study: Study) -> Section:
     )
     blocks: list[Block] = [Paragraph(text)]
     for name in study.main[::-1]:
-        blocks += _boards(study, name, raters=name != study.main[-1])
+        blocks += _boards(study, name, raters=study.is_rater(name))
     return Section("Rankings and reliability", blocks + _reliability(study))
 
 
@@ -57,13 +59,13 @@ def _boards(study: Study, name: str, raters: bool) -> list[Block]:
             "Rank interval": words.ranges(map(count, board["rank_lower"]), map(count, board["rank_upper"])),
             f"P({'bottom' if worst else 'top'}\N{NO-BREAK SPACE}{k})": map(_chance, board["p_top"]),
         }
-        blocks.append(Table.of(f"{title}{', with the lowest as rank 1' * worst}.", columns, 2))
-    if not raters:
-        panels = [
-            Panel(f"ranks-{position + 1}", title, partial(plots.leaderboard, board, title=title))
+        blocks.append(TextTable.of(f"{title}{', with the lowest as rank 1' * worst}.", columns, 2))
+    if name == study.main[-1]:
+        charts = [
+            Chart(f"ranks-{position + 1}", title, partial(plots.leaderboard, board, title=title))
             for position, (title, board) in enumerate(boards.items())
         ]
-        blocks.append(Figure(f"Ranks among {counted(levels, noun)}, with 95% intervals.", panels))
+        blocks.append(Figure(f"Ranks among {counted(levels, noun)}, with 95% intervals.", charts))
     return blocks
 
 
@@ -75,27 +77,37 @@ def _clipped(name: str) -> str:
     return name if len(name) <= _LONGEST_NAME else name[: _LONGEST_NAME - 1] + "…"
 
 
+def _reason(study: Study) -> str:
+    """Return why there are no ICCs, with the arguments of `report` in place of those of `reliability`."""
+    return (
+        study.refused["reliability"]
+        .replace("with target=", "with item=")
+        .replace("with rater=", "with user=")
+    )
+
+
 def _reliability(study: Study) -> list[Block]:
     if (found := study.reliability) is None:
-        return [Paragraph(f"It could not be estimated. {study.refused['reliability']}", "Reliability.")]
-    table, noun, row = found.table, study.noun(found.target), study.row
-    single, mean = table["icc"][table["kind"] == ("agreement" if found.rater else "one-way")]
-    needed = found.raters_needed(0.8)
+        return [Paragraph(f"It could not be estimated. {_reason(study)}", "Reliability.")]
+    table, noun = found.table, study.noun(found.target)
+    unit = study.row if found.rater is None else study.noun(found.rater)
+    single, mean = table["icc"][table["kind"] == found.kind]
+    needed = found.raters_needed()
     text = (
-        f"As a measure of its {noun}, one {row} has a reliability of {single:.2f}, and the mean of "
+        f"As a measure of each {noun}, one {unit} has a reliability of {single:.2f}, and the mean of "
         f"{found.k:.1f} (the harmonic mean count) has {mean:.2f}. "
     )
     text += (
-        f"Reaching 0.8 takes {counted(int(needed), row)} per {noun}."
+        f"Reaching {USUAL_RELIABILITY} takes {counted(int(needed), unit)} per {noun}."
         if needed < np.inf
-        else "No number reaches 0.8."
+        else f"No number reaches {USUAL_RELIABILITY}."
     )
     columns = {
         "Name": table.index,
         "Kind": table["kind"],
-        "Of": table["unit"].map({"single": f"one {row}", "average": f"the {noun}'s mean"}),
+        "Of": table["unit"].map({"single": f"one {unit}", "average": f"the {noun}'s mean"}),
         "ICC": numbers(table["icc"], 3, 1),
         "95% interval": words.ranges(numbers(table["lower"], 3, 1), numbers(table["upper"], 3, 1)),
     }
-    caption = "Intraclass correlations (ICCs), under Shrout and Fleiss' names."
-    return [Paragraph(text, "Reliability."), Table.of(caption, columns, 3)]
+    caption = f"Intraclass correlations (ICCs) for {noun}s, under Shrout and Fleiss' names."
+    return [Paragraph(text, "Reliability."), TextTable.of(caption, columns, 3)]
