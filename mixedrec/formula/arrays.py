@@ -14,7 +14,7 @@ from mixedrec.data import encode
 from mixedrec.errors import MixedrecError
 from mixedrec.formula.build import keep_rows, refuse_repeated_names
 from mixedrec.formula.columns import Plan, lone_columns
-from mixedrec.formula.components import spread_spec
+from mixedrec.formula.components import sparse_spec
 from mixedrec.formula.expressions import Expression
 from mixedrec.formula.grouping import Groups, combine
 from mixedrec.formula.random import RandomSpec, join_groups, learn_factor, members_of
@@ -170,7 +170,7 @@ def _component(
     widths = [piece.shape[1] for piece in pieces]
     if labels is None or [len(own) for own in labels] != widths:
         labels = [[str(i) for i in range(width)] for width in widths]
-    spec = spread_spec(name, labels, (key,), Groups(codes, levels), ())
+    spec = sparse_spec(name, labels, (key,), Groups(codes, levels), ())
     if kept is not None:
         z = z[kept]
     spec, z = _in_order_of(spec, z, encode(groups if kept is None else groups.take(kept))[1])

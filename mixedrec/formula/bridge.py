@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import OrderedDict
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -20,8 +20,8 @@ from mixedrec.formula.variables import Coding, Variable
 from mixedrec.solver.limits import require_memory
 from mixedrec.solver.rows import Array
 
-if TYPE_CHECKING:
-    from mixedrec.formula.columns import Columns
+# A block of columns: its term, each variable with its coding, and its width.
+_Block = tuple[tuple[str, ...], Sequence[tuple[Variable, Coding | None]], int]
 
 
 @dataclass(frozen=True)
@@ -51,9 +51,9 @@ def _contrast(variable: Variable, coding: Coding) -> patsy.ContrastMatrix:
     return patsy.ContrastMatrix(matrix, coding.names(variable.levels))
 
 
-def design_info(columns: Columns) -> patsy.DesignInfo:
-    """Describe `columns` as patsy would."""
-    factors = {name: _Factor(variable) for name, variable in columns.variables.items()}
+def design_info(names: list[str], variables: dict[str, Variable], blocks: list[_Block]) -> patsy.DesignInfo:
+    """Describe the columns of a model matrix as patsy would."""
+    factors = {name: _Factor(variable) for name, variable in variables.items()}
     infos = {
         f: patsy.FactorInfo(f, "numerical", {}, num_columns=f.variable.width)
         if f.variable.levels is None
@@ -61,11 +61,11 @@ def design_info(columns: Columns) -> patsy.DesignInfo:
         for f in factors.values()
     }
     codings: OrderedDict[patsy.Term, list[patsy.SubtermInfo]] = OrderedDict()
-    for block in columns.blocks:
-        contrasts = {factors[v.name]: _contrast(v, coding) for v, coding in block.parts if coding is not None}
-        subterm = patsy.SubtermInfo([factors[v.name] for v, _ in block.parts], contrasts, block.width)
-        codings.setdefault(patsy.Term([factors[name] for name in block.term]), []).append(subterm)
-    return patsy.DesignInfo(columns.names, infos, codings)
+    for term, parts, width in blocks:
+        contrasts = {factors[v.name]: _contrast(v, coding) for v, coding in parts if coding is not None}
+        subterm = patsy.SubtermInfo([factors[v.name] for v, _ in parts], contrasts, width)
+        codings.setdefault(patsy.Term([factors[name] for name in term]), []).append(subterm)
+    return patsy.DesignInfo(names, infos, codings)
 
 
 def linear_constraint(text: Any, names: Sequence[str]) -> tuple[Array, Array]:

@@ -9,11 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mixedrec.errors import MixedrecError
+from mixedrec.formula.binding import Env, bind
 from mixedrec.formula.columns import Plan, required_columns, used_columns
 from mixedrec.formula.components import learn_component
-from mixedrec.formula.expressions import Env, Expression, bind
+from mixedrec.formula.expressions import Expression
 from mixedrec.formula.grouping import Groups, combine
 from mixedrec.formula.random import RandomSpec, learn_factor
+from mixedrec.formula.rowwise import require_row_by_row
 from mixedrec.formula.spec import Design, Spec, response_values
 from mixedrec.formula.syntax import Formula, hyphenated_names, parse
 from mixedrec.formula.table import (
@@ -21,9 +23,10 @@ from mixedrec.formula.table import (
     as_numbers,
     as_table,
     choose_rows,
+    count_gaps,
     is_sequence,
-    no_rows_left,
     subset_positions,
+    why_no_rows,
 )
 from mixedrec.solver.rows import Array, FactorRows, Rows
 
@@ -227,13 +230,11 @@ def weights_name(weights: Any) -> Hashable | None:
 def keep_rows(
     table: Table, expressions: Sequence[Expression], weights: Any, subset: Any, missing: str
 ) -> Kept:
-    """Apply `subset`, then leave out incomplete rows and those of weight zero."""
-    used, required = used_columns(expressions), required_columns(expressions)
+    """Apply `subset`, leave out incomplete rows and those of weight zero, and try the terms on the rest."""
     if is_sequence(weights):
-        name = "(weights)" if "weights" in used else "weights"
+        name = "(weights)" if "weights" in used_columns(expressions) else "weights"
         table.columns[name], weights = table.as_column(weights, "weights"), name
-    if weights is not None:
-        used, required = [*used, weights], [*required, weights]
+    used, required = used_columns(expressions, weights), required_columns(expressions, weights)
     chosen = None if subset is None else subset_positions(table, subset)
     if chosen is not None:
         table = table.select(used, chosen)
@@ -241,8 +242,9 @@ def keep_rows(
         raise MixedrecError("The data has no rows." if chosen is None else "subset selects no rows.")
     rows, n_dropped = choose_rows(table, required, weights, missing)
     if rows is not None and not len(rows):
-        raise no_rows_left(table, required)
+        raise why_no_rows(count_gaps(table, required), len(table))
     table = table.select(used, rows)
+    require_row_by_row(expressions, table)
     positions = rows if chosen is None else chosen if rows is None else chosen[rows]
     return Kept(
         table, positions, n_dropped, None if weights is None else as_numbers(table[weights], "weights", table)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
+from itertools import chain
 from math import prod
 from typing import Any, NamedTuple
 
@@ -14,16 +15,17 @@ import patsy
 from numpy.typing import NDArray
 from scipy import sparse
 
-from mixedrec.formula.expressions import Env, Expression, bind
-from mixedrec.formula.syntax import terms_of
-from mixedrec.formula.table import Table, as_table, find_gaps
+from mixedrec.formula.binding import Env, bind
+from mixedrec.formula.bridge import design_info
+from mixedrec.formula.expressions import Expression
+from mixedrec.formula.syntax import Shape, terms_of
+from mixedrec.formula.table import Table, as_table, complete_rows
 from mixedrec.formula.variables import Coding, Levels, Variable, learn_coding, learn_variable
 from mixedrec.solver.limits import require_memory
 from mixedrec.solver.rows import Array
 
 # The value of each variable on some rows, by name: codes (n,) or numbers (n, width).
 Values = dict[str, Any]
-Shape = tuple[tuple[str, ...], ...]
 
 
 class Term(NamedTuple):
@@ -165,9 +167,7 @@ class Columns:
     @cached_property
     def design_info(self) -> patsy.DesignInfo:
         """patsy's description of these columns, which ``build_design_matrices`` accepts."""
-        from mixedrec.formula.bridge import design_info
-
-        return design_info(self)
+        return design_info(self.names, self.variables, [(b.term, b.parts, b.width) for b in self.blocks])
 
     def spans(self) -> Iterator[tuple[Block, slice]]:
         """Yield each block with its columns."""
@@ -182,11 +182,11 @@ class Columns:
 
     def evaluate_new(self, table: Table, allow_unseen: bool = False) -> tuple[Values, Any]:
         """Evaluate every variable on any rows. Also return which are incomplete, or None if none is."""
-        gaps = find_gaps(table, [name for e in self.expressions for name in e.required_to_predict])
-        incomplete = np.logical_or.reduce(list(gaps.values())) if gaps else None
-        if incomplete is None and len(table):
+        rows = complete_rows(table, [name for e in self.expressions for name in e.required_to_predict])
+        if rows is None and len(table):
             return self.evaluate(table.select(used_columns(self.expressions)), allow_unseen), None
-        rows = np.arange(0) if incomplete is None else (~incomplete).nonzero()[0]
+        incomplete = None if rows is None else np.bincount(rows, minlength=len(table)) == 0
+        rows = np.arange(0) if rows is None else rows
         complete = table.select(used_columns(self.expressions), rows)
         values: Values = {}
         for name, variable in self.variables.items():
@@ -246,14 +246,18 @@ class Columns:
         return assemble(self.shape, self.variables, {})
 
 
-def used_columns(expressions: Sequence[Expression]) -> list[Hashable]:
-    """Return the columns that the expressions read."""
-    return list(dict.fromkeys(name for expression in expressions for name in expression.columns))
+def used_columns(expressions: Sequence[Expression], weights: Hashable | None = None) -> list[Hashable]:
+    """Return the columns that the expressions read, and the weights column if any."""
+    return _distinct([expression.columns for expression in expressions], weights)
 
 
-def required_columns(expressions: Sequence[Expression]) -> list[Hashable]:
+def required_columns(expressions: Sequence[Expression], weights: Hashable | None = None) -> list[Hashable]:
     """Return the columns in which a missing value makes a row incomplete."""
-    return list(dict.fromkeys(name for expression in expressions for name in expression.required))
+    return _distinct([expression.required for expression in expressions], weights)
+
+
+def _distinct(lists: list[tuple[Hashable, ...]], weights: Hashable | None) -> list[Hashable]:
+    return list(dict.fromkeys(chain(*lists, [] if weights is None else [weights])))
 
 
 @dataclass(frozen=True)
@@ -297,7 +301,7 @@ def assemble(shape: Shape, variables: dict[str, Variable], contrasts: dict[str, 
 
 @lru_cache(maxsize=1024)
 def _layout(shape: Shape, categorical: frozenset[str]) -> list[tuple[tuple[str, ...], list[Any]]]:
-    """Let patsy order the terms, and say where a factor keeps all its levels, from two stand-in rows."""
+    """Ask patsy, on two made-up rows, for the order of the terms and where a factor keeps all its levels."""
     two_levels = pd.Categorical([0, 1])
     stand_in = {name: two_levels if name in categorical else np.zeros(2) for term in shape for name in term}
     terms = [patsy.Term([patsy.LookupFactor(name) for name in term]) for term in shape]

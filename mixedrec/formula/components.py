@@ -39,13 +39,13 @@ def learn_component(
         z = shift_by_group(
             columns.fill_sparse(values, len(table)), groups.codes, np.arange(size) * width, size * width
         )
-        return spread_spec(name, [columns.names] * size, keys, groups, (columns,)), z
+        return sparse_spec(name, [columns.names] * size, keys, groups, (columns,)), z
     members = members_of(groups.codes, len(groups.levels))
     used, shared = used_columns(plan.expressions), _declared_levels(columns, table)
     learned = [plan.unlearned().learn(table.select(used, rows), shared) for rows in members]
     pieces = [own.fill_sparse(found, len(rows)) for (own, found), rows in zip(learned, members, strict=True)]
     parts = tuple(own for own, _ in learned)
-    spec = spread_spec(name, [part.names for part in parts], keys, groups, parts)
+    spec = sparse_spec(name, [part.names for part in parts], keys, groups, parts)
     return spec, join_groups(pieces, members, len(table))
 
 
@@ -111,7 +111,7 @@ def _warn_of_nesting(name: str, group: str, inner: str) -> None:
     )
 
 
-def spread_spec(
+def sparse_spec(
     name: str,
     labels: Sequence[Sequence[str]],
     keys: tuple[Expression, ...],

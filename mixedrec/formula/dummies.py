@@ -13,9 +13,9 @@ from scipy import sparse
 
 from mixedrec.data import role_of
 from mixedrec.errors import MixedrecError
+from mixedrec.formula.binding import Env, bind
 from mixedrec.formula.build import keep_rows, refuse_hyphens, weights_name
 from mixedrec.formula.columns import Block, Columns, Plan, Values
-from mixedrec.formula.expressions import Env, bind
 from mixedrec.formula.spec import Sample, Spec, response_values
 from mixedrec.formula.syntax import parse
 from mixedrec.formula.table import as_table

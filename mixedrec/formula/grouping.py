@@ -11,7 +11,7 @@ import pandas as pd
 
 from mixedrec.data import encode, lookup
 from mixedrec.formula.expressions import Expression
-from mixedrec.formula.table import Table, find_gaps
+from mixedrec.formula.table import Table, complete_rows
 from mixedrec.formula.variables import ids_of, learn_levels
 from mixedrec.solver.rows import Codes
 
@@ -71,8 +71,8 @@ def find(keys: Sequence[Expression], levels: pd.Index, table: Table) -> Codes:
 def _find_one(key: Expression, levels: pd.Index, table: Table) -> Codes:
     if key.code is None:
         return lookup(levels, ids_of(key, table))
-    gaps = find_gaps(table, key.required)
-    rows = (~np.logical_or.reduce([np.zeros(len(table), dtype=bool), *gaps.values()])).nonzero()[0]
+    rows = complete_rows(table, key.required)
+    rows = np.arange(len(table)) if rows is None else rows
     codes = np.full(len(table), -1, dtype=np.int32)
     if len(rows):
         codes[rows] = lookup(levels, ids_of(key, table.select(key.columns, rows)))

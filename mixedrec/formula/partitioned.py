@@ -12,13 +12,14 @@ from dask import delayed
 
 from mixedrec.data.distributed import current_client
 from mixedrec.errors import MixedrecError
+from mixedrec.formula.binding import Env
 from mixedrec.formula.build import Bound, bind_model, learn_design
 from mixedrec.formula.columns import used_columns
-from mixedrec.formula.expressions import Env, Expression
+from mixedrec.formula.expressions import Expression
 from mixedrec.formula.spec import Design, Spec
-from mixedrec.formula.survey import Survey, add_tallies, not_row_by_row, require_row_by_row
+from mixedrec.formula.survey import Survey, add_tallies, refuse_learning
 from mixedrec.formula.table import as_table, is_sequence, why_no_rows
-from mixedrec.formula.transforms import Count, Transform
+from mixedrec.formula.transforms import Count
 from mixedrec.solver.rows import Rows, entries
 
 
@@ -64,10 +65,8 @@ def build_partitioned(
     _check_arguments(data, subset, groups=groups, weights=weights)
     table = as_table(data._meta)
     bound = bind_model(formula, table, groups, re_formula, vc_formula, env or {})
-    for expression in bound.expressions:
-        if any(isinstance(own, Transform) and own.kind is not Count for own in expression.values.values()):
-            raise not_row_by_row(expression)
-    columns = list(dict.fromkeys([*used_columns(bound.expressions), *([] if weights is None else [weights])]))
+    refuse_learning(bound.expressions)
+    columns = used_columns(bound.expressions, weights)
     table.select(columns)  # names an absent or repeated column
 
     futures = futures_of(client.persist(data[columns]))
@@ -76,7 +75,7 @@ def build_partitioned(
     for expression in bound.expressions:
         for name, column in expression.counted.items():
             tally = source.fold(add_tallies, partial(survey.tally, column))
-            expression.values[name].state = {"levels": tally.index, "counts": tally.to_numpy()}
+            expression.values[name].learned = Count(tally.index, tally.to_numpy())
     found = source.fold(survey.merge, survey.examine)
     if found.witnesses is None:
         raise (
@@ -85,7 +84,7 @@ def build_partitioned(
 
     spec = learn_design(formula, bound, as_table(found.witnesses), weights, None, missing).spec
     for factor in spec.random:
-        if factor.spread:
+        if factor.is_sparse:
             raise MixedrecError(
                 f"The component {factor.name} gives a row several effects, which cannot run on Dask. Write "
                 f"it as '0 + C(column)', or as a bar term."
@@ -143,13 +142,8 @@ def predict_partitioned(predict: Callable[[Any], pd.Series], spec: Spec, random:
     if spec.formula is not None:
         data = data[used_columns(expressions) or list(data.columns[:1])]
     # As one task of its own, the model is neither hashed nor copied for each partition.
-    model = delayed(partial(_predict, predict, expressions), traverse=False, pure=False)
+    model = delayed(predict, traverse=False, pure=False)
     return data.map_partitions(_apply, model, meta=meta, enforce_metadata=False)
-
-
-def _predict(predict: Callable[[Any], pd.Series], expressions: list[Expression], frame: Any) -> pd.Series:
-    require_row_by_row(expressions, as_table(frame))
-    return predict(frame)
 
 
 def _apply(frame: pd.DataFrame, model: Callable[[Any], pd.Series]) -> pd.Series:

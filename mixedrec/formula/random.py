@@ -37,9 +37,9 @@ class RandomSpec:
     keys : tuple of Expression
         The grouping variables.
     parts : tuple of Columns
-        What makes the effects' values, side by side. If `spread`, they make Z itself: one Columns for
+        What makes the effects' values, side by side. If `is_sparse`, they make Z itself: one Columns for
         all groups, or one for each.
-    spread : bool
+    is_sparse : bool
         Whether a row may touch several levels, so that Z is a sparse matrix. A level is then a column
         label, or a group and a column label.
     group_codes : ndarray or None
@@ -55,9 +55,16 @@ class RandomSpec:
     terms: tuple[int, ...]
     keys: tuple[Expression, ...]
     parts: tuple[Columns, ...]
-    spread: bool = False
+    is_sparse: bool = False
     group_codes: Codes | None = None
     label_parts: tuple[tuple[str, int | None], ...] = ()
+
+    @property
+    def has_ids(self) -> bool:
+        """Whether the levels are IDs of the data, which can be ranked, held out or looked up."""
+        return not self.is_sparse
+
+    spread = property(lambda self: self.is_sparse)
 
     @property
     def by(self) -> tuple[Hashable, ...]:
@@ -76,7 +83,7 @@ class RandomSpec:
 
     def column_labels(self) -> list[str]:
         """Return statsmodels' label for each level of a variance component, such as ``C(item)[7]``."""
-        if self.spread:
+        if self.is_sparse:
             return self.levels.get_level_values(-1).tolist()
         pieces = [
             [name] * len(self.levels)
@@ -93,12 +100,12 @@ class RandomSpec:
             if column not in table:
                 advice = f" The random effects of {self.name} need it; random=False leaves them out."
                 raise table.no_column(column, advice)
-        if self.spread:
-            return self._encode_spread(table)
+        if self.is_sparse:
+            return self._encode_sparse(table)
         codes = find(self.keys, self.levels, table)
         return Membership(codes, _side_by_side(self.parts, [part.matrix(table) for part in self.parts]))
 
-    def _encode_spread(self, table: Table) -> sparse.csr_array:
+    def _encode_sparse(self, table: Table) -> sparse.csr_array:
         if not self.parts:
             raise MixedrecError(
                 f"The component {self.name} was given as matrices, so it is unknown for new rows. "

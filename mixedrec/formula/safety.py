@@ -15,7 +15,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mixedrec.formula.expressions import Expression, ModuleName, calls, dotted_name
+from mixedrec.formula.expressions import Expression, ModuleName, Statistics
+from mixedrec.formula.programs import dotted_name, reads_columns
 from mixedrec.formula.table import Table
 from mixedrec.formula.transforms import Transform
 
@@ -53,10 +54,6 @@ def _number(value: Any, base: bool = False) -> Any:
 
 def _guard(node: ast.expr, base: bool = False) -> ast.expr:
     return ast.Call(ast.Name("_number"), [node, ast.Constant(base)], [])
-
-
-def _reads_columns(node: ast.AST) -> bool:
-    return any(calls(inner, "Q") for inner in ast.walk(node))
 
 
 class _Checker:
@@ -99,7 +96,7 @@ class _Checker:
         self.check(node.right)
         if isinstance(node.op, _GROWING):
             node.left, node.right = _guard(node.left, isinstance(node.op, ast.Pow)), _guard(node.right)
-            if not _reads_columns(node):
+            if not reads_columns(node):
                 # The guards make this quick, so a huge power or a repeat is refused now and not at first use.
                 trial = Expression(text, (), ast.unparse(node), {**self.values, "_number": _number})
                 try:
@@ -122,14 +119,14 @@ class _Checker:
         if name == "Q":
             known = plain and count == 1 and getattr(arguments[0], "value", None) in self.columns
         elif isinstance(self.values.get(name), Transform):
-            known = all(option.arg for option in node.keywords) and _reads_columns(node)
+            known = all(option.arg for option in node.keywords) and reads_columns(node)
         elif numpy_name is not None:
             known = plain and count <= NUMPY_FUNCTIONS.get(numpy_name, -1)
         elif name == "pd.cut" and "pd" not in self.values:
             # A number of bins would make other edges of other data.
             edges = self.edges(node)
             known = edges and all(option.arg in _CUT_OPTIONS for option in node.keywords) and count <= 2
-        elif isinstance(function, ast.Attribute) and _reads_columns(function.value):
+        elif isinstance(function, ast.Attribute) and reads_columns(function.value):
             known = plain and count <= _METHODS.get(function.attr, -1)
             if function.attr == "astype" and plain and count == 1:
                 kind = dotted_name(arguments[0])
@@ -171,7 +168,7 @@ def guarded_code(expression: Expression) -> str:
     if len(expression.code) > _LONGEST:
         raise Unsafe(f"an expression of over {_LONGEST:,} characters")
     for name in expression.values:
-        if name in ("Q", "_number") or name.startswith("__"):
+        if name in ("Q", "_ids", "_number") or name.startswith("__"):
             raise Unsafe(name)
     tree = ast.parse(expression.code, mode="eval").body
     _Checker(expression).check(tree)
@@ -185,7 +182,8 @@ class SavedExpression(Expression):
     @cached_property
     def checked(self) -> Expression:
         """The form that runs."""
-        return Expression(self.name, self.columns, guarded_code(self), {**self.values, "_number": _number})
+        values = {**self.values, "_number": _number}
+        return Expression(self.name, self.columns, guarded_code(self), values, Statistics({}))
 
     def evaluate(self, table: Table) -> Any:
         """Return the value on the rows of `table`."""

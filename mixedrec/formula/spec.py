@@ -16,12 +16,13 @@ from mixedrec.formula.columns import Columns, required_columns, used_columns
 from mixedrec.formula.expressions import Expression
 from mixedrec.formula.grouping import Groups
 from mixedrec.formula.random import RandomSpec
+from mixedrec.formula.state import dump_fields, restore_fields
 from mixedrec.formula.table import (
     Table,
     as_numbers,
     as_table,
     choose_rows,
-    find_gaps,
+    complete_rows,
     refuse_partitioned,
     require_finite,
 )
@@ -72,12 +73,11 @@ class Spec:
     @property
     def columns(self) -> list[Hashable]:
         """Every column that the model reads, with the response and the weights."""
-        weights = [] if self.weights is None else [self.weights]
-        return list(dict.fromkeys([*used_columns(self.expressions), *weights]))
+        return used_columns(self.expressions, self.weights)
 
     @property
     def stateful(self) -> bool:
-        """Whether a transform such as ``center`` or ``bs`` learned from the fitted rows."""
+        """Whether a term such as ``center(x)`` or ``I(x - x.mean())`` learned from the fitted rows."""
         return any(expression.stateful for expression in self.expressions)
 
     def encode(self, new: Any, *, random: bool = True, response: bool = False, drop: bool = False) -> Rows:
@@ -108,16 +108,16 @@ class Spec:
 
     def kept_rows(self, data: Any) -> tuple[NDArray[np.intp] | None, int]:
         """Return the positions that a fit would keep (None for all), and how many rows are incomplete."""
-        required = required_columns(self.expressions) + ([] if self.weights is None else [self.weights])
+        required = required_columns(self.expressions, self.weights)
         return choose_rows(as_table(data), required, self.weights, "drop")
 
     def new_response(self, data: Any) -> Array:
         """Return the response of new rows, NaN where it is missing."""
         table = as_table(data)
-        gaps = find_gaps(table, self.outcome.required)
-        if not gaps:
+        rows = complete_rows(table, self.outcome.required)
+        if rows is None:
             return response_values(self.outcome, table.select(self.outcome.columns))
-        y, rows = np.full(len(table), np.nan), (~np.logical_or.reduce(list(gaps.values()))).nonzero()[0]
+        y = np.full(len(table), np.nan)
         y[rows] = response_values(self.outcome, table.select(self.outcome.columns, rows))
         return y
 
@@ -145,16 +145,12 @@ class Spec:
         MixedrecError
             If the formula uses code that a saved file may not hold, such as the caller's own function.
         """
-        from mixedrec.formula.state import to_state
-
-        return to_state(self)
+        return dump_fields(vars(self))
 
     @staticmethod
     def from_state(state: dict[str, Any], arrays: Mapping[str, np.ndarray]) -> Spec:
         """Rebuild a Spec. Only column names, arithmetic and known transforms are accepted."""
-        from mixedrec.formula.state import from_state
-
-        return from_state(state, arrays)
+        return Spec(**restore_fields(state, arrays))
 
 
 def response_values(outcome: Expression, table: Table) -> Array:

@@ -19,7 +19,6 @@ from mixedrec.formula.safety import (
     guarded_code,
     numpy_function_name,
 )
-from mixedrec.formula.spec import Spec
 from mixedrec.formula.transforms import STATEFUL, Transform
 from mixedrec.formula.values import dump, restore
 from mixedrec.formula.variables import Coding, Variable
@@ -28,29 +27,18 @@ State = dict[str, Any]
 Arrays = dict[str, np.ndarray]
 
 _TRANSFORM_NAMES = {kind: name for name, kind in STATEFUL.items()}
-_TRANSFORM_FIELDS = {
-    "mean",
-    "sd",
-    "levels",
-    "counts",
-    "_degree",
-    "_all_knots",
-    "_constraints",
-    "_name",
-    "_cyclic",
-}
-_RANDOM_FIELDS = ("name", "kind", "levels", "names", "terms", "spread", "group_codes", "label_parts")
+_RANDOM_FIELDS = ("name", "kind", "levels", "names", "terms", "is_sparse", "group_codes", "label_parts")
 _SPEC_FIELDS = ("formula", "weights", "group_name")
 
 
-def to_state(spec: Spec) -> tuple[State, Arrays]:
-    """Return the JSON part and the arrays, whose names start with ``spec``."""
+def dump_fields(spec: Mapping[str, Any]) -> tuple[State, Arrays]:
+    """Return the fields of a Spec as JSON and arrays, whose names start with ``spec``."""
     arrays: Arrays = {}
     try:
-        state = {name: dump(getattr(spec, name), arrays) for name in _SPEC_FIELDS}
-        state["outcome"] = _dump_expression(spec.outcome, arrays)
-        state["fixed"] = _dump_columns(spec.fixed, arrays)
-        state["random"] = [_dump_random(factor, arrays) for factor in spec.random]
+        state = {name: dump(spec[name], arrays) for name in _SPEC_FIELDS}
+        state["outcome"] = _dump_expression(spec["outcome"], arrays)
+        state["fixed"] = _dump_columns(spec["fixed"], arrays)
+        state["random"] = [_dump_random(factor, arrays) for factor in spec["random"]]
     except TypeError as error:
         raise MixedrecError(
             f"The model cannot be saved: its levels hold {error}. Use text or numbers."
@@ -59,6 +47,7 @@ def to_state(spec: Spec) -> tuple[State, Arrays]:
 
 
 def _dump_expression(expression: Expression, arrays: Arrays) -> State:
+    expression = expression.frozen()
     try:
         if expression.code is not None:
             guarded_code(expression)
@@ -76,8 +65,8 @@ def _dump_expression(expression: Expression, arrays: Arrays) -> State:
 def _dump_value(value: Any, arrays: Arrays) -> State:
     if isinstance(value, Transform):
         if value.kind not in _TRANSFORM_NAMES:
-            raise TypeError(f"the transform {value.kind.__name__}")
-        learned = {name: dump(own, arrays) for name, own in (value.state or {}).items()}
+            raise TypeError("a transform of your own")
+        learned = {name: dump(own, arrays) for name, own in vars(value.learned).items()}
         return {"transform": _TRANSFORM_NAMES[value.kind], "learned": learned}
     if isinstance(value, ModuleName) and value.name == "numpy":
         return {"numpy": None}
@@ -113,10 +102,10 @@ def _dump_random(factor: RandomSpec, arrays: Arrays) -> State:
     return state
 
 
-def from_state(state: State, arrays: Mapping[str, np.ndarray]) -> Spec:
-    """Rebuild a Spec, refusing anything that `to_state` would not have written."""
+def restore_fields(state: State, arrays: Mapping[str, np.ndarray]) -> dict[str, Any]:
+    """Return the fields of a Spec, refusing anything that `dump_fields` would not have written."""
     try:
-        return Spec(
+        return dict(
             outcome=_restore_expression(state["outcome"], arrays),
             fixed=_restore_columns(state["fixed"], arrays),
             random=tuple(_restore_random(factor, arrays) for factor in state["random"]),
@@ -150,10 +139,9 @@ def _restore_expression(state: State, arrays: Mapping[str, np.ndarray]) -> Expre
 
 def _restore_value(state: State, arrays: Mapping[str, np.ndarray]) -> Any:
     match state:
-        case {"transform": name, "learned": learned} if (
-            name in STATEFUL and set(learned) <= _TRANSFORM_FIELDS
-        ):
-            return Transform(STATEFUL[name], {key: restore(own, arrays) for key, own in learned.items()})
+        case {"transform": name, "learned": learned} if name in STATEFUL:
+            fields = {key: restore(own, arrays) for key, own in learned.items()}
+            return Transform(STATEFUL[name], STATEFUL[name](**fields))
         case {"numpy": None}:
             return ModuleName("numpy")
         case {"numpy": name} if name in NUMPY_FUNCTIONS:
@@ -210,7 +198,7 @@ def _restore_random(state: State, arrays: Mapping[str, np.ndarray]) -> RandomSpe
     what = f"random part {factor.name}"
     _require(factor.kind in ("bar", "re", "vc") and sum(factor.terms) == len(factor.names), what)
     _require(factor.kind != "vc" or np.asarray(factor.group_codes).shape == factor.levels.shape, what)
-    if not factor.spread:
+    if not factor.is_sparse:
         _require(_are_levels(factor.levels) and factor.levels.nlevels == max(len(factor.keys), 1), what)
         _require(sum(part.width for part in factor.parts) == len(factor.names), what)
     return factor

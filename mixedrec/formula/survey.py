@@ -10,7 +10,6 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -20,10 +19,10 @@ from mixedrec.errors import MixedrecError
 from mixedrec.formula.columns import required_columns
 from mixedrec.formula.expressions import Expression
 from mixedrec.formula.grouping import Groups, combine
-from mixedrec.formula.table import Table, as_table, choose_rows, find_gaps
-from mixedrec.formula.variables import ids_of, learn_variable
-
-_TRIAL_ROWS = 16
+from mixedrec.formula.rowwise import evenly_spaced, require_row_by_row
+from mixedrec.formula.table import Table, as_table, choose_rows, count_gaps
+from mixedrec.formula.transforms import Count, Transform
+from mixedrec.formula.variables import learn_variable
 
 
 @dataclass(frozen=True)
@@ -54,7 +53,7 @@ class Survey:
 
     @property
     def required(self) -> list[Hashable]:
-        return required_columns(self.expressions) + ([] if self.weights is None else [self.weights])
+        return required_columns(self.expressions, self.weights)
 
     def keep(self, frame: pd.DataFrame) -> tuple[Table, int]:
         """Return a partition's rows to fit, and the number dropped as incomplete."""
@@ -71,7 +70,7 @@ class Survey:
         table, n_dropped = self.keep(frame) if len(frame) else (as_table(frame), 0)
         if len(table):
             return Findings([len(table)], len(frame), n_dropped, Counter(), self._witnesses(table))
-        gaps = {name: int(rows.sum()) for name, rows in find_gaps(as_table(frame), self.required).items()}
+        gaps = count_gaps(as_table(frame), self.required)
         return Findings([0], len(frame), n_dropped, Counter(gaps), None)
 
     def merge(self, *parts: Findings) -> Findings:
@@ -86,8 +85,9 @@ class Survey:
 
     def _witnesses(self, table: Table) -> pd.DataFrame:
         require_row_by_row(self.expressions, table)
+        refuse_learning(self.expressions)
         chosen = np.zeros(len(table), dtype=bool)
-        chosen[_spread(len(table))] = True
+        chosen[evenly_spaced(len(table))] = True
         for keys, variables in self.cells:
             parts = [Groups.of(key, table) for key in keys]
             for expression in variables:
@@ -107,10 +107,6 @@ def add_tallies(*parts: pd.Series) -> pd.Series:
     filled = [part for part in parts if len(part)] or [parts[0]]
     codes, levels = encode(_stacked([pd.Series(part.index) for part in filled]))
     return pd.Series(np.bincount(codes, np.concatenate(filled)).astype(np.int64), levels)
-
-
-def _spread(n: int) -> Any:
-    return np.linspace(0, n - 1, min(n, _TRIAL_ROWS)).astype(np.intp)
 
 
 def _stack(frames: Sequence[pd.DataFrame]) -> Table:
@@ -145,50 +141,13 @@ def _without_categories(column: pd.Series) -> pd.Series:
     return pd.Series(levels.array.take(codes, allow_fill=True), name=column.name)
 
 
-def require_row_by_row(expressions: Sequence[Expression], table: Table) -> None:
-    """Refuse an expression, such as ``I(x - x.mean())``, whose value in a row rests on other rows.
-
-    Some rows are evaluated alone, among them those that a clip or a fill would single out: each column's
-    extremes and first missing value.
-    """
+def refuse_learning(expressions: Sequence[Expression]) -> None:
+    """Refuse a term that learns from the rows, since each partition would teach it something else."""
     for expression in expressions:
-        if expression.code is None:
-            continue
-        own = table.select(expression.columns)
-        if gaps := find_gaps(own, expression.required):
-            own = own.select(own.columns, (~np.logical_or.reduce(list(gaps.values()))).nonzero()[0])
-        if not len(own):
-            continue
-        rows = [*_spread(len(own)), *(gap.argmax() for gap in find_gaps(own, own.columns).values())]
-        numbers = [column for column in own.columns.values() if column.dtype.kind in "iufmM"]
-        rows += [row for c in numbers if c.notna().any() for row in (c.argmin(), c.argmax())]
-        together = _values(expression, own)
-        try:
-            alone = [_values(expression, own.select(own.columns, np.array([row]))) for row in rows]
-            same = _same(np.concatenate(alone), together[rows])
-        except (ValueError, IndexError):
-            same = False
-        if not same:
-            raise not_row_by_row(expression)
-
-
-def not_row_by_row(expression: Expression) -> MixedrecError:
-    return MixedrecError(
-        f"{expression.name} depends on other rows than its own, so it cannot be computed on a Dask "
-        "DataFrame, one partition at a time. Make it a column first, as in "
-        "data.assign(centred=data.x - data.x.mean())."
-    )
-
-
-def _values(expression: Expression, table: Table) -> Any:
-    value = expression.evaluate(table)
-    return np.atleast_1d(np.asarray(ids_of(expression, table) if hasattr(value, "contrast") else value))
-
-
-def _same(left: Any, right: Any) -> bool:
-    if left.shape != right.shape:
-        return False
-    if left.dtype.kind in "iufb" and right.dtype.kind in "iufb":
-        # Vector and scalar routines may round differently.
-        return bool(np.allclose(left, right, rtol=1e-9, atol=0, equal_nan=True))
-    return pd.Series(left.ravel(), dtype=object).equals(pd.Series(right.ravel(), dtype=object))
+        transforms = [own.kind for own in expression.values.values() if isinstance(own, Transform)]
+        if expression.statistics.known or set(transforms) - {Count}:
+            raise MixedrecError(
+                f"{expression.name} depends on other rows than its own, so it cannot be computed on a Dask "
+                "DataFrame, one partition at a time. Make it a column first, as in "
+                "data.assign(centred=data.x - data.x.mean())."
+            )

@@ -9,13 +9,17 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 import patsy
+from patsy.parse_formula import parse_formula
 
 from mixedrec.errors import MixedrecError
-from mixedrec.formula.expressions import column_names
+from mixedrec.formula.binding import column_names
+from mixedrec.formula.terms import MOST_WRITTEN, check_terms
 
 # A term is the code of each variable that it multiplies; the intercept has none.
-Terms = tuple[tuple[str, ...], ...]
+Shape = tuple[tuple[str, ...], ...]
 
+_LONGEST = 50_000
+_MOST_BRACKETS = 30
 _QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|`[^`]*`""", re.DOTALL)
 
 
@@ -99,18 +103,22 @@ def _parse(formula: str) -> Formula:
             bars += _bars(inside)
         else:
             fixed.append(f"{sign} {term}")
+    if len(bars) > MOST_WRITTEN:
+        raise MixedrecError(f"The formula has {len(bars):,} random terms, and the limit is {MOST_WRITTEN}.")
     fixed_part = " ".join(fixed).removeprefix("+ ") or "1"
     terms_of(fixed_part)
     return Formula(formula, response, fixed_part, tuple(bars))
 
 
 @lru_cache(maxsize=1024)
-def terms_of(part: str) -> Terms:
+def terms_of(part: str) -> Shape:
     """Expand the right side of a formula without bars into its terms, by patsy's rules."""
     text = _normalise(part).removeprefix("~")
     _refuse_bars(text)
     try:
-        description = patsy.ModelDesc.from_formula(text)
+        tree = parse_formula(text)
+        check_terms(tree)
+        description = patsy.ModelDesc.from_formula(tree)
     except (patsy.PatsyError, SyntaxError) as error:
         raise MixedrecError(f"Cannot read {part!r}: {error}") from None
     if description.lhs_termlist:
@@ -137,6 +145,8 @@ def hyphenated_names(text: str) -> list[str]:
 
 def _normalise(text: str) -> str:
     """Put the text on one line, and spell `a b` as Q('a b')."""
+    if len(text) > _LONGEST:
+        raise MixedrecError(f"The formula has {len(text):,} characters, and the limit is {_LONGEST:,}.")
     text = _QUOTED.sub(lambda m: quote(m[0][1:-1]) if m[0][0] == "`" else m[0], text)
     return re.sub(r"[\r\n]", " ", text).strip()
 
@@ -150,6 +160,8 @@ def _outline(text: str) -> str:
             break
         outline.append("_" if depth else character)
         depth += character in "([{"
+        if depth > _MOST_BRACKETS:
+            raise MixedrecError(f"The formula nests brackets over {_MOST_BRACKETS} deep, which is the limit.")
     if depth:
         raise MixedrecError(f"The brackets in {text!r} do not match.")
     return "".join(outline)
@@ -209,8 +221,9 @@ def _groupings(text: str) -> list[tuple[str, ...]]:
             inner = _groupings(part)
             found[:0] = [(codes if len(inner) > 1 else codes[::-1]) + outer for codes in inner]
         return found
-    if len(crossed) > 1 and all(len(_groupings(part)) == 1 for part in crossed):
-        return [tuple(dict.fromkeys(code for part in crossed for code in _groupings(part)[0]))]
+    parts = [_groupings(part) for part in crossed] if len(crossed) > 1 else []
+    if parts and all(len(part) == 1 for part in parts):
+        return [tuple(dict.fromkeys(code for part in parts for code in part[0]))]
     if not text or re.search(r"[+*:]", _outline(text)):
         raise MixedrecError(
             f"Cannot group by {text!r}. After the bar write a column, a:b for their combinations, or a/b for "

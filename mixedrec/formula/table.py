@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from mixedrec.data.distributed import is_partitioned
@@ -60,11 +61,16 @@ class Table:
             return pd.Series(values, index=self.index)
         if len(values) != len(self):
             raise MixedrecError(f"{what} has {len(values):,} values, but the data has {len(self):,} rows.")
+        if _is_foreign(values):
+            return values.to_pandas().set_axis(self.index)
         if isinstance(values, pd.Series | pd.DataFrame):
             if self.is_reordering(values.index):
+                remedy = "Match them by label with .reindex(data.index)"
+                if not values.index.is_unique:
+                    remedy = "Labels repeat, so make it a column before reordering the data"
                 raise MixedrecError(
-                    f"{what} has the data's row labels in another order. Match them by label with "
-                    ".reindex(data.index), or by position with .to_numpy()."
+                    f"{what} has the data's row labels in another order. {remedy}, or match by position "
+                    "with .to_numpy()."
                 )
             return values.set_axis(self.index)
         if getattr(values, "ndim", 1) > 1 or (len(values) and is_sequence(next(iter(values)))):
@@ -74,7 +80,7 @@ class Table:
 
     def is_reordering(self, labels: pd.Index) -> bool:
         """Return whether `labels` are this table's row labels in another order."""
-        return not labels.equals(self.index) and labels.is_unique and bool(labels.isin(self.index).all())
+        return not labels.equals(self.index) and bool(labels.isin(self.index).all())
 
     def select(self, names: Iterable[Hashable], rows: NDArray[np.intp] | None = None) -> Table:
         """Return some columns at some positions, with nullable and Arrow numbers as NumPy's."""
@@ -96,9 +102,23 @@ class Table:
 
 def is_sequence(value: Any) -> bool:
     """Return whether a value can hold one entry per row."""
-    return isinstance(value, list | tuple | range) or (
-        getattr(value, "ndim", 0) in (1, 2) and hasattr(value, "__len__")
+    return (
+        isinstance(value, list | tuple | range)
+        or (getattr(value, "ndim", 0) in (1, 2) and hasattr(value, "__len__"))
+        or _is_foreign(value)
     )
+
+
+def _is_foreign(value: Any) -> bool:
+    """Return whether a value is a column or frame of polars or Arrow."""
+    return hasattr(type(value), "to_pandas") and hasattr(value, "__len__") and not hasattr(value, "ndim")
+
+
+def holds_decimals(column: Any) -> bool:
+    """Return whether a column holds exact decimals, as databases give for prices."""
+    if isinstance(getattr(column, "dtype", None), pd.ArrowDtype):
+        return pa.types.is_decimal(column.dtype.pyarrow_dtype)
+    return isinstance(column, pd.Series) and pd.api.types.infer_dtype(column) == "decimal"
 
 
 def refuse_partitioned(*values: Any) -> None:
@@ -174,6 +194,12 @@ def find_gaps(table: Table, names: Iterable[Hashable]) -> dict[Hashable, Mask]:
     return {name: gaps for name in names if (gaps := _gaps(table[name])) is not None}
 
 
+def complete_rows(table: Table, names: Iterable[Hashable]) -> NDArray[np.intp] | None:
+    """Return the positions of the rows with no missing value in these columns, or None for all rows."""
+    gaps = find_gaps(table, names)
+    return (~np.logical_or.reduce(list(gaps.values()))).nonzero()[0] if gaps else None
+
+
 def as_numbers(values: Any, what: str, table: Table, text: bool = False) -> Array:
     """Return `values` as floats. Text that spells numbers passes only if `text` is true."""
     if not hasattr(values, "dtype"):
@@ -238,14 +264,13 @@ def choose_rows(
     return (~(incomplete | absent)).nonzero()[0], int(incomplete.sum())
 
 
-def no_rows_left(table: Table, required: Iterable[Hashable]) -> MixedrecError:
-    """Return the error that says why every row was dropped."""
-    counts = {name: int(rows.sum()) for name, rows in find_gaps(table, required).items()}
-    return why_no_rows(counts, len(table))
+def count_gaps(table: Table, names: Iterable[Hashable]) -> dict[Hashable, int]:
+    """Return the number of missing values in each named column that has any."""
+    return {name: int(rows.sum()) for name, rows in find_gaps(table, names).items()}
 
 
 def why_no_rows(counts: Mapping[Hashable, int], n_rows: int) -> MixedrecError:
-    """Return the same error from the number of missing values in each column that has any."""
+    """Return the error that says why every row was dropped, given `count_gaps`."""
     if empty := [str(name) for name, count in counts.items() if count == n_rows]:
         verb = "is" if len(empty) == 1 else "are"
         return MixedrecError(
@@ -264,7 +289,10 @@ def subset_positions(table: Table, subset: Any) -> NDArray[np.intp]:
         return pd.Series(np.arange(len(table)), table.index).loc[subset].to_numpy()
     if not is_sequence(subset):
         raise MixedrecError("subset must hold True or False for each row, or the labels of rows to keep.")
-    if isinstance(subset, pd.Series) and subset.dtype.kind == "b" and table.is_reordering(subset.index):
+    if _is_foreign(subset):
+        subset = subset.to_pandas().array
+    is_mask = isinstance(subset, pd.Series) and pd.api.types.infer_dtype(subset) == "boolean"
+    if is_mask and subset.index.is_unique and table.is_reordering(subset.index):
         subset = subset.reindex(table.index, fill_value=False)
     if pd.api.types.infer_dtype(subset) == "boolean":
         return table.as_column(subset, "subset").to_numpy(bool, na_value=False).nonzero()[0]
@@ -273,4 +301,9 @@ def subset_positions(table: Table, subset: Any) -> NDArray[np.intp]:
     if (positions < 0).any():
         unknown = labels[~labels.isin(table.index)].tolist()[0]
         raise MixedrecError(f"subset names the row {unknown!r}, which is not in the data's index.")
+    if len(labels) < len(subset) != len(positions):
+        raise MixedrecError(
+            "subset names some of the rows that share a label, and cannot say which. Pass True or False for "
+            "each row, or use data.reset_index(drop=True)."
+        )
     return positions

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import datetime
+import re
+import zoneinfo
 from collections.abc import Mapping
 from typing import Any
 
@@ -30,8 +32,10 @@ def dump(value: Any, arrays: dict[str, np.ndarray]) -> Any:
         return {"array": name}
     if isinstance(value, pd.Index):
         return {"index": _dump_index(value, arrays), "names": dump(list(value.names), arrays)}
-    if isinstance(value, pd.Timestamp):
-        return {"timestamp": value.isoformat()}
+    if isinstance(value, datetime.datetime | np.datetime64):
+        return {"timestamp": pd.Timestamp(value).isoformat()}
+    if isinstance(value, datetime.timedelta | np.timedelta64):
+        return {"timedelta": pd.Timedelta(value).isoformat()}
     if type(value) in (datetime.date, datetime.time):
         return {type(value).__name__: value.isoformat()}
     raise TypeError(f"a value of type {type(value).__name__}")
@@ -45,7 +49,9 @@ def _dump_index(index: pd.Index, arrays: dict[str, np.ndarray]) -> list[Any]:
     if isinstance(index, pd.PeriodIndex):
         return ["period", dump(index.asi8, arrays), index.freqstr]
     if isinstance(index.dtype, pd.DatetimeTZDtype):
-        return ["zoned", dump(index.tz_convert(None), arrays), str(index.tz)]
+        offset = index.tz.utcoffset(None)
+        zone = index.tz if offset is None else datetime.timezone(offset)
+        return ["zoned", dump(index.tz_convert(None), arrays), str(zone)]
     if isinstance(index.dtype, pd.StringDtype):
         return ["text", index.tolist()]
     if isinstance(index.dtype, np.dtype) and index.dtype.kind in _ARRAY_KINDS:
@@ -71,11 +77,23 @@ def restore(saved: Any, arrays: Mapping[str, np.ndarray]) -> Any:
             return index.set_names(restore(names, arrays))
         case {"timestamp": str(text)}:
             return pd.Timestamp(text)
+        case {"timedelta": str(text)}:
+            return pd.Timedelta(text)
         case {"date": str(text)}:
             return datetime.date.fromisoformat(text)
         case {"time": str(text)}:
             return datetime.time.fromisoformat(text)
     raise ValueError("a value of an unknown kind")
+
+
+def _zone(text: str) -> str:
+    """Return the offset or the IANA zone in a time zone's description, or else UTC.
+
+    Levels are instants, so the zone changes only how they print. Other text could name a file to read.
+    """
+    name = re.sub(r"^tzfile\('(?:.*zoneinfo/)?(.*)'\)$", r"\1", text)
+    known = re.fullmatch(r"UTC([-+]\d\d:\d\d)?", name) or name in zoneinfo.available_timezones()
+    return name if known else "UTC"
 
 
 def _restore_index(kind: str, parts: list[Any]) -> pd.Index:
@@ -86,8 +104,8 @@ def _restore_index(kind: str, parts: list[Any]) -> pd.Index:
             return pd.IntervalIndex.from_arrays(parts[0], parts[1], parts[2])
         case "period":
             return pd.PeriodIndex.from_ordinals(parts[0], freq=parts[1])
-        case "zoned" if not parts[1].startswith("dateutil/"):  # that prefix would name a file to read
-            return parts[0].tz_localize("UTC").tz_convert(parts[1])
+        case "zoned":
+            return parts[0].tz_localize("UTC").tz_convert(_zone(parts[1]))
         case "text":
             return pd.Index(parts[0], dtype="str")
         case "plain":

@@ -14,15 +14,19 @@ from patsy.contrasts import code_contrast_matrix
 from mixedrec.data import encode, lookup
 from mixedrec.errors import MixedrecError
 from mixedrec.formula.expressions import Expression
-from mixedrec.formula.table import Table, as_numbers, require_finite
+from mixedrec.formula.table import Table, as_numbers, holds_decimals, require_finite
 from mixedrec.solver.limits import require_memory
 from mixedrec.solver.rows import Array, Codes
 
 # Levels known beforehand, by the name of a variable.
 Levels = Mapping[str, Any]
 
-_FRACTIONS = ("floating", "mixed-integer-float", "decimal")
+_FRACTIONS = ("floating", "mixed-integer-float")
 _Coded = type(patsy.builtins.C(None))
+
+
+class UnseenLevel(MixedrecError):
+    """A row has a level that a categorical variable lacks."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,7 +112,7 @@ def _known_codes(name: str, levels: pd.Index, ids: pd.Series, table: Table, allo
     if not allow_unseen and len(codes) and codes.min() < 0:
         row = int(codes.argmin())
         known = ", ".join(map(repr, levels[:8].tolist())) + (", ..." if len(levels) > 8 else "")
-        raise MixedrecError(
+        raise UnseenLevel(
             f"{name} is {ids.iloc[row : row + 1].tolist()[0]!r} in {table.label(row)}, which is not one of "
             f"its levels in the model ({known}). Correct or remove such rows."
         )
@@ -139,7 +143,7 @@ def learn_variable(expression: Expression, table: Table, given: Levels | None) -
     else:
         value = value if hasattr(value, "dtype") else np.asarray(value)
         contrast = None if isinstance(value, pd.Series) else contrast
-        if value.dtype.kind in "iufc" or value.ndim != 1:
+        if value.dtype.kind in "iufc" or value.ndim != 1 or holds_decimals(value):
             numbers = _numbers(value, expression.label, table)
             return Variable(expression, None, numbers.shape[1]), numbers, None
         if value.dtype.kind in "mM":

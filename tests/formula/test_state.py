@@ -96,7 +96,7 @@ def test_array_models_and_size(data):
 
 
 @pytest.mark.parametrize(
-    ("term", "part"), [("double(x)", r"double\(\)"), ("I(x - x.mean())", "mean"), ("log(x)", r"log\(\)")]
+    ("term", "part"), [("double(x)", r"double\(\)"), ("x.map(abs)", "map"), ("log(x)", r"log\(\)")]
 )
 def test_what_could_not_be_restored_is_not_saved(data, term, part):
     env = {"double": lambda x: 2 * x, "log": lambda x: x}

@@ -85,7 +85,7 @@ class Numbering:
         parts = (part for block in self.fixed.blocks for part in block.parts)
         return Columns((), {v.name: v for v, coding in parts if coding and coding.matrix is not None}, ())
 
-    def spread(self, contrasts: Array) -> sparse.csr_array:
+    def renumbered(self, contrasts: Array) -> sparse.csr_array:
         """Renumber contrasts on patsy's columns."""
         given = sparse.csr_array(contrasts)
         shape = (given.shape[0], len(self.positions))

@@ -13,6 +13,7 @@ from scipy.sparse.linalg import spsolve
 from mixedrec.errors import MixedrecError
 from mixedrec.estimators.ols.numbering import Numbering
 from mixedrec.estimators.predictor import Bounds, clip, labelled
+from mixedrec.formula import UnseenLevel
 from mixedrec.solver.least_squares import LeastSquares
 from mixedrec.solver.rows import Array, Codes, Membership, Rows, picked_effects
 
@@ -87,9 +88,7 @@ class DummyPredictor:
             raise MixedrecError(f'unseen must be "error" or "mean", not {unseen!r}.')
         try:
             rows = self.numbering.encode(new, allow_unseen=unseen == "mean")
-        except MixedrecError as error:
-            if unseen == "mean" or "not one of its levels" not in str(error):
-                raise
+        except UnseenLevel as error:
             raise MixedrecError(f'{error} Or pass unseen="mean" to give them the average effect.') from None
         if unseen == "error" and len(wrong := self.unestimable(rows)):
             label = labelled(np.empty(len(rows)), new).index[wrong[:1]].tolist()[0]

@@ -129,7 +129,7 @@ class OLSResults(StockMethods, upstream.OLSResults):
         matrix = np.atleast_2d(matrix)
         if matrix.shape[1] != len(self.is_aliased):
             raise MixedrecError(f"A contrast needs {len(self.is_aliased)} entries, one for each of params.")
-        contrasts, solution = self.numbering.spread(matrix), self.solution
+        contrasts, solution = self.numbering.renumbered(matrix), self.solution
         if len(doubtful := np.flatnonzero(matrix[:, self.is_aliased].any(axis=1))):
             null = solution.null[self.numbering.positions[solution.aliased] >= 0].T
             excess = abs(contrasts[doubtful] @ null) - NOT_ESTIMABLE * abs(contrasts[doubtful]) @ abs(null)
