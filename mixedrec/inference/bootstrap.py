@@ -25,11 +25,11 @@ from mixedrec.solver.limits import available_memory, require_memory
 from mixedrec.solver.rows import Array
 from mixedrec.solver.threads import blas_threads, cores
 
-_TRIAL_DRAWS = 20
-_SECONDS_WORTH_WORKERS = 2.5
+_TRIAL_DRAWS = 20  # At most this many are timed here, before the rest are shared out.
+_SECONDS_WORTH_WORKERS = 2.5  # Less work than this is done before new processes have imported the solver.
 _SECONDS_PER_BATCH = 0.2
 _BATCHES_PER_ROUND = 10
-_WORKER_BYTES_PER_CELL = 48
+_WORKER_BYTES_PER_CELL = 48  # A worker's peak memory for each number in the design and its factorisation.
 
 
 @dataclass(frozen=True, eq=False, repr=False)

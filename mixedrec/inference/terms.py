@@ -11,12 +11,13 @@ from collections.abc import Hashable
 
 import numpy as np
 import pandas as pd
+from scipy import linalg
 
 from mixedrec.formula import Design, reference_grid
 from mixedrec.inference.contrasts import FTest, Tester
 from mixedrec.inference.estimable import FixedColumns
 from mixedrec.inference.means import mean_rows
-from mixedrec.inference.nesting import term_columns
+from mixedrec.inference.nesting import Nesting, term_columns
 
 _CANCELLED = 1e-10  # A difference of means below this share of their size is rounding.
 
@@ -47,14 +48,15 @@ def _joint_test(design: Design, tester: Tester, columns: FixedColumns, names: li
     if not set(names) <= set(usual):  # A column that holds a matrix has no levels.
         return untested
     at = {name: _points(design, name) for name in names if len(usual[name]) == 1}
-    levels, rows = mean_rows(design, reference_grid(design, at), names)
-    shape = [levels[name].nunique() for name in reversed(names)]
-    if np.prod(shape) != len(rows):
-        return untested
-    differences = rows.reshape(*shape, -1)
-    for axis in range(len(names)):
-        differences = np.diff(differences, axis=axis)
-    differences = differences.reshape(-1, rows.shape[1])
+    grid = reference_grid(design, at)
+    levels, rows = mean_rows(design, grid, names)
+    # The hypothesis is whatever the means without one of the columns leave unexplained.
+    holders = {
+        outer for inner, held in Nesting(design, grid).outer.items() if inner in names for outer in held
+    }
+    margins = ([other for other in levels if other != name] for name in names if name not in holders)
+    groups = (levels.groupby(margin).ngroup() if margin else np.zeros(len(levels)) for margin in margins)
+    differences = linalg.null_space(np.vstack([pd.get_dummies(g, dtype=float).T for g in groups])).T @ rows
     differences[abs(differences) < _CANCELLED * abs(rows).max(axis=0)] = 0
     contrasts = columns.estimable(differences)
     return untested if np.isnan(contrasts).any() else tester.f_test(contrasts)

@@ -10,6 +10,7 @@ import pandas as pd
 from scipy import special
 
 from mixedrec.estimators.predictor import linear_predictor
+from mixedrec.inference.variances import ON_BOUNDARY
 from mixedrec.ratings.factors import codes_of, pair_counts, record_of, user_and_item
 from mixedrec.solver.graph import components
 from mixedrec.solver.rows import Array
@@ -150,7 +151,7 @@ def diagnose(fit: Any, sample: int = 100_000, seed: int = 0) -> Diagnostics:
     for f, factor in enumerate(record.spec.random):
         prior, error = record.covariances[f][0, 0], fit.level_covariances(f)[:, 0, 0]
         variance = prior + error if record.method == "moments" else prior - error
-        if (varied := variance > 1e-8 * max(prior, 1e-4 * record.scale)).any():
+        if (varied := variance > ON_BOUNDARY * max(prior, 1e-4 * record.scale)).any():
             values = record.effects[f][varied, 0] / np.sqrt(variance[varied])
             effects[factor.name] = pd.Series(values, factor.levels[varied])
     fitted = linear_predictor(rows, record.predictor.beta, record.effects)

@@ -33,6 +33,7 @@ def outline(study: Study, title: str | None, source: str | None) -> Document:
         "cross_validation": study.validation,
         "diagnostics": study.diagnostics,
     }
+    results |= {"ranking_fit": study.ranking.fit, "reliability": study.reliability} if study.additive else {}
     names = " and ".join(factor.name for factor in study.spec.random)
     return Document(
         f"A mixed model of {study.spec.response} by {names}" if title is None else str(title),

@@ -16,8 +16,10 @@ from mixedrec.errors import MixedrecError
 from mixedrec.formula import ratings_formula
 from mixedrec.formula.table import as_table
 from mixedrec.inference.terms import term_tests
+from mixedrec.inference.variances import ON_BOUNDARY
 from mixedrec.ratings import spread
 from mixedrec.ratings.factors import is_intercept, require_count
+from mixedrec.ratings.popularity import Popularity, fit_for_ranking
 from mixedrec.ratings.targets import target_and_rater
 
 T = TypeVar("T")
@@ -102,7 +104,7 @@ class Study:
 
     def has_no_variance(self, factor: str) -> bool:
         first = self.variances.loc[factor].iloc[0]
-        return bool(pd.isna(first["se"]) and first["share"] < 1e-6)
+        return bool(pd.isna(first["se"]) and first["share"] < ON_BOUNDARY)
 
     def attempt(self, name: str, compute: Callable[[], T]) -> T | None:
         """Data too thin for one analysis still deserve the others. The report gives the reason."""
@@ -156,10 +158,21 @@ class Study:
         self.comparison.checks  # noqa: B018  They are known once the checks have been tried.
         return [reason for name, reason in self.comparison.skipped.items() if name != "moments"]
 
+    @cached_property
+    def ranking(self) -> Popularity:
+        """The fit behind the rankings. A model of ratings without covariates may gain the items' counts."""
+        rated = self.target in self.spec.columns and (
+            self.rater is not None or role_of(self.target) == "item"
+        )
+        if not (rated and self.spec.fixed.is_intercept):
+            return Popularity(self.fit, None)
+        options = {name: self.settings[name] for name in ("weights", "solver", "seed")}
+        return fit_for_ranking(self.formula, self.data, self.target, plain=self.fit, **options)
+
     def board(self, factor: str, top: int, worst: bool, k: int) -> pd.DataFrame:
         labels = self.labels if factor == self.main[-1] else None
         options = {"labels": labels, "data": self.data, "draws": _RANK_DRAWS, "seed": self.seed}
-        return ratings.leaderboard(self.fit, factor, top, worst=worst, k=k, **options)
+        return ratings.leaderboard(self.ranking.fit, factor, top, worst=worst, k=k, **options)
 
 
 def _label_column(labels: Any, data: Any) -> Any:

@@ -40,6 +40,8 @@ def section(study: Study, title: str | None) -> Section:
     )
     text += "The REML fit was singular. " * fit.is_singular + "It did not converge. " * (not fit.converged)
     text += "Tests and intervals for fixed effects used Satterthwaite's degrees of freedom. "
+    if study.additive and study.ranking.sentence is not None:
+        text += f"Rankings came from the model {study.ranking.fit.spec.formula}. "
     if study.validation is not None:
         text += f"Prediction error was estimated by {design(study.validation)}. "
     libraries = words.listed(f"{name} {version(package)}" for package, name in _LIBRARIES.items())

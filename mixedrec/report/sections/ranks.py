@@ -27,6 +27,10 @@ def section(study: Study) -> Section:
         f"{study.row}s, some of them may well be the best, so even the leader's chance can be small."
     )
     blocks: list[Block] = [Paragraph(text)]
+    if (sentence := study.ranking.sentence) is not None:
+        blocks.append(
+            Paragraph(f"{sentence} The rest of this report uses the model without it.", "Popularity.")
+        )
     for name in study.main[::-1]:
         blocks += _boards(study, name, raters=study.is_rater(name))
     return Section("Rankings and reliability", blocks + _reliability(study))
@@ -59,7 +63,10 @@ def _boards(study: Study, name: str, raters: bool) -> list[Block]:
             "Rank interval": words.ranges(map(count, board["rank_lower"]), map(count, board["rank_upper"])),
             f"P({'bottom' if worst else 'top'}\N{NO-BREAK SPACE}{k})": map(_chance, board["p_top"]),
         }
-        blocks.append(TextTable.of(f"{title}{', with the lowest as rank 1' * worst}.", columns, 2))
+        place = f"among the {k} {'lowest' if worst else 'highest'}" if k > 1 else "first"
+        caption = f"{title}{', with the lowest as rank 1' * worst}. "
+        caption += f"The last column is the chance of truly being {place} of all {levels:,}."
+        blocks.append(TextTable.of(caption, columns, 2))
     if name == study.main[-1]:
         charts = [
             Chart(f"ranks-{position + 1}", title, partial(plots.leaderboard, board, title=title))
