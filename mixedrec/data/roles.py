@@ -48,9 +48,9 @@ _MEASURE_PEOPLE = "item instructor"
 
 def _named(names: Iterable[str], words: str) -> list[str]:
     """Return the names whose last word is one of `words`, as in ``raters``, ``JudgeID`` or ``peer_coder``."""
-    ending = f"(s|{'|'.join(_ID_ENDINGS)})"
-    whole = re.compile(f"(id)?({words.replace(' ', '|')}){ending}")
-    last = re.compile(f".*_({words.replace(' ', '|')})_?{ending}")
+    word, ending = words.replace(" ", "|"), "|".join(_ID_ENDINGS)
+    whole = re.compile(f"(id)?({word})(s|{ending})")
+    last = re.compile(f".*_({word})_?({ending})")  # Not in the plural: n_raters is a count.
     return [
         name
         for name in names
@@ -121,9 +121,10 @@ def candidates(columns: Iterable[str], role: Role) -> list[str]:
     columns = list(columns)
     fits = [name for name in columns if role_of(name) == role]
     if judges := judges_among(columns):
-        people = _named(columns, _PEOPLE)
+        # Beside a judge, people such as subjects are the ones rated, unless there are items too.
+        people, has_items = _named(columns, _PEOPLE), any(role_of(name) == "item" for name in columns)
         if role == "user":
-            fits = [name for name in fits if name not in people] or judges
+            fits = [name for name in fits if name not in people] or (has_items and fits) or judges
         elif role == "item":
             fits = fits or people + _named(columns, _TARGETS)
     keys = {name: _key(name) for name in fits}

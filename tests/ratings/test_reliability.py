@@ -49,3 +49,107 @@ def test_one_factor_and_slopes(data):
     ]
     with pytest.raises(mr.MixedrecError, match="slope"):
         mr.reliability(mr.mixedlm("rating ~ (x | user) + (1 | item)", data).fit())
+
+
+def icc(formula, data, model=mr.mixedlm, **roles):
+    return mr.reliability(model(formula, data).fit(), **roles).table.icc
+
+
+@pytest.mark.parametrize(
+    ("target", "rater"),
+    [
+        ("subject", "rater"),
+        ("student", "judge"),
+        ("essay", "CoderID"),
+        ("user", "peer_reviewer"),
+        ("x1", "Examiner"),
+        ("movieId", "who"),
+        ("wine", "participant"),
+        ("thing", "customer"),
+    ],
+)
+def test_names_settle_the_roles_in_either_order(target, rater):
+    data = TABLE.rename(columns={"item": target, "user": rater})
+    for first, second in ((target, rater), (rater, target)):
+        found = mr.reliability(mr.mixedlm(f"rating ~ (1 | {first}) + (1 | {second})", data).fit())
+        assert (found.target, found.rater, round(found.table.icc["ICC(2,1)"], 2)) == (target, rater, 0.29)
+        assert set(found.table.target) == {target}
+        assert f"of {target} as rated by {rater}" in repr(found)
+
+
+@pytest.mark.parametrize(
+    ("a", "b"), [("a", "b"), ("student", "item"), ("patient", "nurse"), ("judge", "coder")]
+)
+def test_other_names_need_a_target(a, b):
+    fit = mr.mixedlm(f"rating ~ (1 | {a}) + (1 | {b})", TABLE.set_axis([a, b, "rating"], axis=1)).fit()
+    with pytest.raises(mr.MixedrecError, match="target="):
+        mr.reliability(fit)
+    for role in ({"target": a}, {"rater": b}):
+        assert round(mr.reliability(fit, **role).table.icc["ICC(2,1)"], 2) == 0.29
+
+
+def test_a_table_of_subjects_and_raters():
+    found = mr.reliability(TABLE.set_axis(["Subject", "Judge", "Score"], axis=1))
+    assert (found.target, round(found.table.icc["ICC(2,1)"], 2)) == ("Subject", 0.29)
+
+
+def test_a_factor_that_holds_the_targets_is_not_their_rater():
+    fit = mr.mixedlm("rating ~ (1 | school) + (1 | item)", TABLE.assign(school=TABLE.item % 2)).fit()
+    assert mr.reliability(fit).rater is None
+
+
+@pytest.mark.parametrize(
+    "more", ["", "+ C(criterion)", "+ (1 | criterion)", "+ (1 | rater:essay)", "+ (1 | essay:criterion)"]
+)
+def test_marks_on_several_criteria_are_as_reliable_as_their_totals(more):
+    rng = np.random.default_rng(0)
+    essay, rater, criterion = np.indices((30, 3, 4)).reshape(3, -1)
+    mark = 2 * rng.normal(size=30)[essay] + rater + rng.normal(size=(30, 3))[essay, rater] + criterion
+    data = pd.DataFrame({"essay": essay, "rater": rater, "criterion": criterion})
+    data["mark"] = mark + rng.normal(size=360)
+    totals = data.groupby(["essay", "rater"]).mark.sum().unstack().to_numpy()
+    between, raters = 3 * totals.mean(1).var(ddof=1), 30 * totals.mean(0).var(ddof=1)
+    error = (totals.var() * 90 - 29 * between - 2 * raters) / 58
+    found = mr.reliability(mr.mixedlm(f"mark ~ (1 | essay) + (1 | rater) {more}", data).fit())
+    assert found.k == pytest.approx(3)
+    expected = [(between - error) / (between + (raters - error) / 30), 1 - error / between]
+    np.testing.assert_allclose(found.table.icc[["ICC(2,k)", "ICC(3,k)"]], expected, rtol=1e-4)
+    nested = icc("mark ~ (1 | essay/rater)", data)
+    assert dict(nested) == pytest.approx(dict(found.table.icc[["ICC(1,1)", "ICC(1,k)"]]), rel=1e-4)
+
+
+@pytest.mark.parametrize("rater", ["user", "judge", "nurse"])
+def test_fixed_raters_give_consistency(rater):
+    fit = mr.mixedlm(f"rating ~ C({rater}) + (1 | item)", TABLE.rename(columns={"user": rater})).fit()
+    found, both = mr.reliability(fit), mr.reliability(mr.mixedlm(F, TABLE).fit())
+    pd.testing.assert_frame_equal(found.table, both.table.loc[["ICC(3,1)", "ICC(3,k)"]], rtol=1e-4)
+    assert (found.rater, found.raters_needed()) == (rater, 2)
+
+
+def test_raters_as_a_number_are_refused():
+    with pytest.raises(mr.MixedrecError, match=r"C\(judge\)"):
+        icc("rating ~ judge + (1 | item)", TABLE.rename(columns={"user": "judge"}))
+
+
+@pytest.mark.parametrize("model", [mr.moments])
+def test_perfect_agreement_and_consistency(model):
+    same = TABLE.assign(rating=TABLE.item**2)
+    for data in (same, same.drop([0, 5, 6])):
+        found = mr.reliability(model(F, data).fit())
+        assert (found.table[["icc", "lower", "upper"]] == 1).all(axis=None)
+        assert found.raters_needed(0.99) == 1
+    found, t, r = icc(F, same.eval("rating = rating + user"), model), np.arange(6) ** 2, np.arange(4)
+    assert found["ICC(3,1)"] == pytest.approx(1)
+    assert found["ICC(2,1)"] == pytest.approx(t.var(ddof=1) / (t.var(ddof=1) + r.var(ddof=1)), rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("columns", "roles"),
+    [
+        ("student judge score", ("judge", "student")),
+        ("essay_id coder grade", ("coder", "essay_id")),
+        ("participant movie rating n_raters marker", ("participant", "movie")),
+    ],
+)
+def test_a_files_columns_get_the_same_roles(columns, roles):
+    assert mr.data.find_roles(columns.split())[:2] == roles

@@ -62,3 +62,27 @@ def test_tables_need_no_matplotlib_and_report_is_callable_after_them():
         "assert 'matplotlib' not in sys.modules; assert callable(mr.report)"
     )
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_small_numbers_keep_their_digits(data):
+    fit = mr.mixedlm(
+        "rating ~ x + (1 | user)", data.assign(x=data.x_1 * 100, rating=data.rating + data.x_1 / 4)
+    )
+    fit = fit.fit()
+    assert 1e-4 < fit.bse_fe["x"] < 1e-3 < fit.fe_params["x"] < 1e-2
+    assert cells(mr.table(fit))["x"] == [f"{fit.fe_params['x']:.5f} ({fit.bse_fe['x']:.5f})"]
+
+
+def test_reml_criteria_stand_together_only_on_one_fixed_part(data, tmp_path):
+    def fit(terms, frame=data, reml=True):
+        return mr.mixedlm(f"rating ~ {terms} + (1 | user)", frame).fit(reml=reml)
+
+    same = [fit("x_1"), fit("x_1 + (1 | item)")]
+    assert cells(mr.table(same))["AIC"] == [f"{each.aic:.1f}" for each in same]
+    rows = cells(mr.table([fit("1"), fit("x_1")]))
+    assert "AIC" not in rows
+    assert rows["BIC (ML)"] == [f"{fit(terms, reml=False).bic:.1f}" for terms in ("1", "x_1")]
+    first, second = cells(mr.table([fit("x_1"), fit("x_1", data.assign(x_1=1000 * data.x_1))]))["AIC (ML)"]
+    assert first == second
+    fit("1").save(tmp_path / "m.zip")
+    assert cells(mr.table([mr.load(tmp_path / "m.zip"), fit("x_1")]))["AIC (ML)"][0] in ("", "\N{EN DASH}")
