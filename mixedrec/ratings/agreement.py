@@ -29,7 +29,14 @@ from mixedrec.estimators import mixedlm
 from mixedrec.estimators.fitted import Fitted, Record
 from mixedrec.formula import ratings_formula
 from mixedrec.inference.contrasts import require_level
-from mixedrec.ratings.factors import codes_of, is_intercept, level_means, record_of, value_per_level
+from mixedrec.ratings.factors import (
+    codes_of,
+    is_intercept,
+    level_means,
+    pair_counts,
+    record_of,
+    value_per_level,
+)
 from mixedrec.ratings.targets import rater_codes, target_and_rater
 from mixedrec.solver.coupling import sum_pairs
 from mixedrec.solver.fit import fit as run_solver
@@ -126,23 +133,30 @@ def reliability(
     target, rater = target_and_rater(design, record, target, rater)
     ratings = _Ratings(record, design.rows, record.spec.factors, target)
     raters = None if rater is None else rater_codes(design, rater)
+    random_raters = any(factor.name == rater for factor in record.spec.random)
     if raters is not None:
-        ratings, raters = ratings.merged(raters)
+        if random_raters:  # The solver may have counted the pairs already.
+            pairs = pair_counts(fit, record.factor_index(target), record.factor_index(rater))
+        else:
+            pairs = _count_pairs(ratings.targets, raters)
+        if pairs.nnz < len(raters):
+            ratings, raters = ratings.merged(raters)
+            pairs = _count_pairs(ratings.targets, raters)
     if len(ratings.rows) == len(counts := np.bincount(ratings.targets)):
         raise MixedrecError(f"No {target} has a second rater, so agreement cannot be measured.")
     k, overlap = 1 / float(np.mean(1 / counts)), 0.0
 
     odds: dict[str, Array] = {}
-    random_raters = any(factor.name == rater for factor in record.spec.random)
     if raters is None or random_raters:
         t, _, e = ratings.targets_alone().variances(None)
         df = len(ratings.rows) - len(counts)
         odds["one-way"] = _odds(_Square.of(t, e, counts), None, 0.0, e, df, alpha)
     if raters is not None and (loads := np.bincount(raters)).max() > 1:
         t, r, e = ratings.variances(rater if random_raters else None)
-        shape = len(counts), len(loads)
-        distinct = _unshared(sparse.csr_array(sum_pairs(ratings.targets, raters, shape, None), shape), counts)
-        overlap, squares = 1 - distinct * k, (_Square.of(t, e, counts), _Square.of(r, e, loads))
+        overlap, squares = (
+            1 - _unshared(pairs, counts) * k,
+            (_Square.of(t, e, counts), _Square.of(r, e, loads)),
+        )
         df = len(ratings.rows) - len(counts) - len(loads) + 1
         shares = {"agreement": 1.0, "consistency": 1 - overlap} if random_raters else {"consistency": 0.0}
         odds |= {kind: _odds(*squares, share, e, df, alpha) for kind, share in shares.items()}
@@ -193,8 +207,7 @@ class _Ratings:
         """
         rows = self.rows
         pairs, distinct = pd.factorize(self.targets.astype(np.int64) * (int(raters.max()) + 1) + raters)
-        if (n := len(distinct)) == len(rows):
-            return self, raters
+        n = len(distinct)
         sample = np.empty(n, dtype=np.intp)
         sample[pairs] = np.arange(len(rows))
         varies = np.array([value_per_level(pairs, n, column) is None for column in rows.x.T], dtype=bool)
@@ -238,15 +251,23 @@ class _Ratings:
     def _estimates(self) -> list[float]:
         """Return each factor's variance and then the residual's, by the method of the fit."""
         record = self.record
+        as_fitted = (len(self.rows), len(self.factors)) == (record.nobs, len(record.covariances))
         if record.method == "moments":
+            if as_fitted:
+                return list(record.facts["raw_variances"])
             return fit_moments(Problem(self.rows, self.factors)).raw_variances.tolist()
-        if (len(self.rows), len(self.factors)) == (record.nobs, len(record.covariances)):
+        if as_fitted:
             covariances, scale = record.covariances, record.scale
         else:
             problem = Problem(self.rows, self.factors, record.spec.response)
             found = run_solver(problem, reml=record.method == "REML")
             covariances, scale = found.covariances, found.scale
         return [*(float(covariance[0, 0]) for covariance in covariances), scale]
+
+
+def _count_pairs(targets: Codes, raters: Codes) -> sparse.sparray:
+    shape = int(targets.max()) + 1, int(raters.max()) + 1
+    return sparse.csr_array(sum_pairs(targets, raters, shape, None), shape)
 
 
 def _unshared(pairs: sparse.sparray, counts: Codes) -> float:

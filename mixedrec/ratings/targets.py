@@ -30,11 +30,12 @@ def target_and_rater(
     if rater is not None and (rater not in fixed or rater in (factor.name for factor in factors)):
         rater = factors[record.factor_index(rater)].name
     if target is None:
-        # An interaction with the raters, or of two other factors, is not a candidate.
-        single = [factor.name for factor in factors if len(factor.keys) == 1 and factor.name != rater]
-        names = single or [factor.name for factor in factors if factor.name != rater]
+        others = [factor.name for factor in factors if factor.name != rater]
+        # Among several factors, an interaction such as essay:judge speaks through its columns.
+        columns = (column for name in others for column in name.split(":") if column != rater)
+        names = list(dict.fromkeys(columns)) if len(others) > 1 else others
         target = names[0] if rater is not None and len(names) == 1 else target_among(names)
-        if target is None:
+        if target is None or target not in others:
             raise MixedrecError(
                 f"The names {list_names(factor.name for factor in factors)} do not say what is rated. Name "
                 "that random factor with target= (--item on the command line)."
@@ -84,6 +85,9 @@ def _find_rater(design: Design, record: Record, target: str, fixed: dict[str, bo
     crossed = [name for name in single if varies(rater_codes(design, name))]
     if choices := list(dict.fromkeys(named)) or crossed:
         return _only(choices, target)
+    # In batch/cask, a batch is measured by its casks: rows that share a cask are not independent.
+    if inner := [f for f in others if varies(rater_codes(design, f.name))]:
+        return min(inner, key=lambda factor: len(factor.levels)).name
     # A fixed factor with one row on each of a target's levels, such as nurse or session, stands for raters.
     for name in (name for name, is_factor in fixed.items() if is_factor):
         codes = rater_codes(design, name)

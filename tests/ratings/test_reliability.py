@@ -115,6 +115,8 @@ def test_marks_on_several_criteria_are_as_reliable_as_their_totals(more):
     expected = [(between - error) / (between + (raters - error) / 30), 1 - error / between]
     np.testing.assert_allclose(found.table.icc[["ICC(2,k)", "ICC(3,k)"]], expected, rtol=1e-4)
     nested = icc("mark ~ (1 | essay/rater)", data)
+    casks = data.rename(columns={"essay": "batch", "rater": "cask"})
+    pd.testing.assert_series_equal(icc("mark ~ (1 | batch/cask)", casks, target="batch"), nested)
     assert dict(nested) == pytest.approx(dict(found.table.icc[["ICC(1,1)", "ICC(1,k)"]]), rel=1e-4)
 
 
