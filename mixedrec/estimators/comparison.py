@@ -27,7 +27,7 @@ def anova(*fits: Any, refit: bool | None = None) -> pd.DataFrame:
     DataFrame
         A row per model, smallest first: npar, aic, bic, llf, and chisq, df and p against the row above.
         Where one random effect is added, p allows for the boundary. With the iterative solver there is also
-        ``llf_se``, which p allows for. ``attrs`` holds the ``method`` and ``notes``.
+        ``llf_se``, and ``chisq_se``, which p allows for. ``attrs`` holds the ``method`` and ``notes``.
 
     Examples
     --------

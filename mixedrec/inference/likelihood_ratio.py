@@ -2,7 +2,7 @@
 
 A variance cannot be negative, so where the larger model has one more random effect, and d more parameters,
 the statistic is an even mixture of chi-squared on d - 1 and on d degrees of freedom (Stram and Lee 1994).
-Monte Carlo error in the log-likelihoods adds a normal term to that distribution.
+Monte Carlo error in the difference of the log-likelihoods adds a normal term to that distribution.
 """
 
 from __future__ import annotations
@@ -15,6 +15,7 @@ from scipy import special
 
 from mixedrec.errors import ConvergenceError, MixedrecError
 from mixedrec.inference.fit import MixedFit
+from mixedrec.solver.difference import likelihood_gain
 from mixedrec.solver.rows import Array, as_matrix
 
 _NO_GAIN = 1e-7
@@ -41,12 +42,13 @@ def compare_fits(fits: Sequence[MixedFit], names: Sequence[str], refit: bool | N
         npar, llf = _n_parameters(fit), fit.estimates.llf
         row = {"npar": npar, "aic": 2 * (npar - llf), "bic": np.log(fit.problem.n_rows) * npar - 2 * llf}
         row |= {"llf": llf, "chisq": np.nan, "df": np.nan, "p": np.nan, "llf_se": fit.estimates.llf_se}
+        row["chisq_se"] = np.nan
         if above is not None:
-            gain, df = 2 * (llf - above.estimates.llf), npar - _n_parameters(above)
-            error = 2 * float(np.hypot(above.estimates.llf_se, fit.estimates.llf_se))
-            boundary = _adds_one_effect(above, fit)
+            df, boundary = npar - _n_parameters(above), _adds_one_effect(above, fit)
             if df and _fixed_within(above, fit) and _random_within(above, fit):
+                gain, error = likelihood_gain(above.posterior, fit.posterior)
                 row |= {"chisq": max(gain, 0), "df": df, "p": _tail(gain, df, boundary, error)}
+                row["chisq_se"] = error
                 notes += [f"p for {name} allows for a variance on the boundary."] * boundary
             else:
                 notes.append(f"{name} does not extend the model above it, so only AIC and BIC apply.")
@@ -54,7 +56,7 @@ def compare_fits(fits: Sequence[MixedFit], names: Sequence[str], refit: bool | N
         above = fit
     table = pd.DataFrame(rows, index=pd.Index([names[i] for i in order], name="model"))
     table.attrs = {"method": "REML" if fits[0].estimates.reml else "ML", "notes": notes}
-    return table if table["llf_se"].any() else table.drop(columns="llf_se")
+    return table if table["llf_se"].any() else table.drop(columns=["llf_se", "chisq_se"])
 
 
 def _n_parameters(fit: MixedFit) -> int:

@@ -217,7 +217,7 @@ class _Run:
             point = point.criterion(descent.step.landing())
         del descent
         value, error = log_determinant(
-            point.system, self.seed, 2 * _WANTED_LLF_SE, int(np.clip(affordable, 8, 512))
+            [point.system], self.seed, lambda _, e: e <= 2 * _WANTED_LLF_SE, int(np.clip(affordable, 8, 512))
         )
         # Unfinished solves, and the distance left to the exact optimum, also move the deviance.
         error = float(np.linalg.norm([error, point.df * probing.tolerance**2, accuracy.PROBE_ERROR**2]))

@@ -10,7 +10,25 @@ from mixedrec.errors import MixedrecError
 
 _GIB = 2**30
 _NEVER_REFUSED = 2**27
-_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+_OWN_CGROUPS = Path("/proc/self/cgroup")
+_CGROUP_ROOT = Path("/sys/fs/cgroup")
+# By controller: version 2 of cgroups lists none, and version 1 lists "memory".
+_LIMIT_FILES = {"": "memory.max", "memory": "memory.limit_in_bytes"}
+
+
+def _cgroup_limits() -> list[int]:
+    """Return the memory limits of this process's control group and of all above it, as Slurm nests them."""
+    limits = []
+    with suppress(OSError):
+        for line in _OWN_CGROUPS.read_text().splitlines():
+            _, controllers, path = line.split(":", 2)
+            group = Path(path.lstrip("/"))
+            for controller in _LIMIT_FILES.keys() & controllers.split(","):
+                for folder in (group, *group.parents):
+                    with suppress(OSError, ValueError):  # absent, or "max"
+                        file = _CGROUP_ROOT / controller / folder / _LIMIT_FILES[controller]
+                        limits.append(int(file.read_text()))
+    return limits
 
 
 def available_memory() -> int:
@@ -22,9 +40,7 @@ def available_memory() -> int:
             cap = psutil.Process().rlimit(kind)[0]
             if cap != psutil.RLIM_INFINITY:
                 room.append(cap - taken)
-        for path in _CONTAINER_LIMITS:
-            with suppress(OSError, ValueError):  # absent, or "max"
-                room.append(int(Path(path).read_text()) - used.rss)
+        room += [limit - used.rss for limit in _cgroup_limits()]
     return max(min(room), 0)
 
 

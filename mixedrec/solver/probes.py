@@ -6,7 +6,8 @@ The diagonal contributes no noise, and levels are nearly independent, so a few p
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import zlib
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from mixedrec.solver.system import System
 
 _CELLS_PER_BATCH = 2**22
 _LOG_DETERMINANT_STREAM = 1000
+_FEWEST_FOR_AN_ERROR = 8
 
 
 def batch_size(length: int) -> int:
@@ -31,6 +33,10 @@ def white_noise(length: int, total: int, picked: range, seed: Sequence[int]) -> 
     """
     if total >= length:
         return np.sqrt(length) * (np.arange(length)[:, None] == np.array(picked))
+    return _signs(length, picked, seed)
+
+
+def _signs(length: int, picked: range, seed: Sequence[int]) -> Array:
     noise = np.empty((length, len(picked)))
     for column, number in enumerate(picked):
         bits = np.frombuffer(np.random.default_rng([*seed, number]).bytes(-(-length // 8)), dtype=np.uint8)
@@ -64,21 +70,48 @@ def trace_samples(system: System, counts: Sequence[int], seed: int, tolerance: f
     return [np.array(found) for found in samples]
 
 
-def log_determinant(system: System, seed: int, wanted_error: float, most_probes: int) -> tuple[float, float]:
-    """Return log|V| and its standard error, doubling the probes from 8 until that is small enough."""
-    known = system.first.log_determinant + sum(levels.log_determinant for levels in system.rest)
-    inverse = system.inverse
-    if inverse is None:
-        return known, 0.0
-    assert isinstance(inverse, IterativeInverse)
-    complete = inverse.size <= most_probes
+def log_determinant(
+    systems: Sequence[System], seed: int, good_enough: Callable[[float, float], bool], most_probes: int
+) -> tuple[float, float]:
+    """Return log|V| of the first system, less that of any second, and the standard error.
+
+    The probes double from 8 until ``good_enough(value, error)``. Factors of the same name get the same
+    probes, so most of the error cancels in the difference between two models of the same data.
+    """
+    known, sampled = 0.0, []
+    for system, sign in zip(systems, (1, -1), strict=False):
+        known += sign * sum(levels.log_determinant for levels in (system.first, *system.rest))
+        if (inverse := system.inverse) is None:
+            continue
+        assert isinstance(inverse, IterativeInverse)
+        if inverse.size > most_probes:
+            sampled.append((system, inverse, sign))
+            continue
+        units = (white_noise(inverse.size, inverse.size, b, ()) for b in batches(0, inverse.size, 128))
+        known += sign * float(np.concatenate([*map(inverse.log_determinant_samples, units)]).mean())
     samples: list[float] = []
-    count = inverse.size if complete else 8
-    while True:
-        for batch in batches(len(samples), count, batch_size(inverse.size)):
-            noise = white_noise(inverse.size, count, batch, (seed, _LOG_DETERMINANT_STREAM))
-            samples.extend(inverse.log_determinant_samples(noise))
-        error = 0.0 if complete else float(np.std(samples, ddof=1) / np.sqrt(count))
-        if error <= wanted_error or 2 * count > most_probes:
-            return known + float(np.mean(samples)), error
+    count = _FEWEST_FOR_AN_ERROR
+    while sampled:
+        size = batch_size(max(inverse.size for _, inverse, _ in sampled))
+        for batch in batches(len(samples), count, size):
+            each = [
+                sign * inverse.log_determinant_samples(_signs_by_factor(system, batch, seed))
+                for system, inverse, sign in sampled
+            ]
+            samples.extend(np.sum(each, axis=0))
+        value, error = known + float(np.mean(samples)), float(np.std(samples, ddof=1) / np.sqrt(count))
+        if good_enough(value, error) or 2 * count > most_probes:
+            return value, error
         count *= 2
+    return known, 0.0
+
+
+def _signs_by_factor(system: System, picked: range, seed: int) -> Array:
+    stacks = []
+    for factor in (system.problem.all_factors[index] for index in system.coupling.rest):
+        streams = [
+            (seed, _LOG_DETERMINANT_STREAM, zlib.crc32(f"{factor.name} {factor.column_name(c)}".encode()))
+            for c in range(factor.width)
+        ]
+        stacks.append(np.stack([_signs(factor.n_levels, picked, stream) for stream in streams], axis=1))
+    return system.coupling.join(stacks)

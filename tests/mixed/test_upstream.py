@@ -9,6 +9,8 @@ from pathlib import Path
 
 # Each is explained in docs/from-statsmodels.md.
 DELIBERATE = {
+    "test_fit_unsupported_kwargs_ignored",  # cov_type= is refused, not ignored with a warning
+    "test_fit_unsupported_kwargs_warns",
     "test_from_formula_missing_kwarg_forwarded",  # rows with missing values are dropped by default
     "test_pastes_vcomp",  # AIC and BIC exist under REML
     "test_summary_col",  # lme4's standard errors, and t tests

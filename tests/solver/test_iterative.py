@@ -77,3 +77,26 @@ def test_an_ml_refit_from_the_reml_point_matches_a_fit_from_scratch():
 
 def test_a_faint_variance_still_gives_its_effects_the_right_standard_errors():
     assert errors_against_exact("user variance near zero", seed=12)["se_within_3_percent"] == 1
+
+
+@pytest.mark.parametrize("added", ["x", "(1 | day)"])
+@pytest.mark.parametrize("small_solver", ["iterative", "exact"])
+def test_anova_on_weak_links_matches_the_exact_test(added, small_solver):
+    rng = np.random.default_rng(0)
+    school = np.tile(np.arange(6000) // 30, 3)
+    school = np.where(rng.random(18_000) < 0.02, rng.integers(200, size=18_000), school)
+    data = {"pupil": np.tile(np.arange(6000), 3), "teacher": school * 6 + rng.integers(6, size=18_000)}
+    data |= {"school": school, "day": rng.integers(40, size=18_000), "x": rng.normal(size=18_000)}
+    sds = {"pupil": 0.8, "teacher": 0.25, "school": 0.3, "day": 0.03}
+    data["y"] = sum(rng.normal(0, sd, 6000)[data[name]] for name, sd in sds.items())
+    data["y"] += 0.013 * data["x"] + rng.normal(0, 0.5, 18_000)
+    base = "(1 | pupil) + (1 | teacher) + (1 | school)"
+    small, large = (mr.mixedlm(f"y ~ {terms}", data) for terms in (base, f"{added} + {base}"))
+    exact = mr.anova(small.fit(reml=False, solver="exact"), large.fit(reml=False, solver="exact")).iloc[1]
+    ours = mr.anova(
+        small.fit(reml=False, solver=small_solver), large.fit(reml=False, solver="iterative", seed=3)
+    )
+    ours = ours.iloc[1]
+    assert ours.llf_se > 0.1 and ours.chisq_se < 0.3
+    assert abs(ours.chisq - exact.chisq) < 0.01 + 4 * ours.chisq_se
+    assert_allclose(ours.p, exact.p, rtol=0.3)

@@ -18,6 +18,7 @@ from statsmodels.tools.sm_exceptions import ConvergenceWarning, SingularMatrixWa
 from mixedrec.errors import MixedrecError, MixedrecWarning
 from mixedrec.estimators.inputs import prepare, problem_of
 from mixedrec.estimators.mixed import stock
+from mixedrec.estimators.mixed.arguments import STOCK_OPTIONS, read_criterion
 from mixedrec.estimators.mixed.grouped import Grouped
 from mixedrec.estimators.mixed.labels import Labels
 from mixedrec.estimators.mixed.likelihood import Likelihood
@@ -29,7 +30,6 @@ from mixedrec.solver.problem import Problem
 from mixedrec.solver.rows import Array
 from mixedrec.solver.simulation import simulate_noise
 
-_STOCK_OPTIONS = {"gtol", "maxiter", "eps", "maxcor", "ftol", "tol", "disp", "maxls"}
 # A variance as a share of the noise in a typical level's mean.
 _NEARLY_SINGULAR = 0.05
 
@@ -134,7 +134,7 @@ class MixedLM(upstream.MixedLM):
     def fit(
         self,
         start_params: Any = None,
-        reml: bool = True,
+        reml: bool | None = None,
         niter_sa: int = 0,
         do_cg: bool = True,
         fe_pen: Any = None,
@@ -154,7 +154,8 @@ class MixedLM(upstream.MixedLM):
         ----------
         start_params : array or MixedLMParams, optional
         reml : bool
-            Restricted (the default) or plain maximum likelihood.
+            Restricted (the default) or plain maximum likelihood. lme4's ``REML=`` and nlme's
+            ``method="ML"`` say the same.
         fe_pen, cov_pen, free
             As in statsmodels, whose code then does the fit.
         full_output : bool
@@ -166,10 +167,9 @@ class MixedLM(upstream.MixedLM):
             Seeds the iterative solver's probes.
         niter_sa, do_cg, method, **fit_kwargs
             Settings of statsmodels' optimisers. Our solver needs none, and always runs to the optimum.
+            Any other argument is refused.
         """
-        if unknown := sorted(set(fit_kwargs) - _STOCK_OPTIONS):
-            message = f"Argument{'s' * (len(unknown) > 1)} {', '.join(unknown)} not used by MixedLM.fit."
-            warnings.warn(message, FutureWarning, stacklevel=2)
+        reml, method = read_criterion(reml, method, fit_kwargs)
         self.reml = reml
         start = None if start_params is None else self.packing.as_params(start_params, self.use_sqrt)
         constraints = {"fe_pen": fe_pen, "cov_pen": cov_pen, "free": free}
@@ -177,7 +177,7 @@ class MixedLM(upstream.MixedLM):
         if constrained and solver not in ("auto", "statsmodels"):
             raise MixedrecError(f"free= and penalties need statsmodels' code, not solver={solver!r}.")
         if constrained or solver == "statsmodels":
-            options = {name: value for name, value in fit_kwargs.items() if name in _STOCK_OPTIONS}
+            options = {name: value for name, value in fit_kwargs.items() if name in STOCK_OPTIONS}
             found = self._stock().fit(
                 start, reml, full_output=full_output, method=method, **constraints, **options
             )
