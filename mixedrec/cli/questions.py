@@ -21,6 +21,22 @@ def _options(source: Source) -> dict[str, Any]:
     }
 
 
+def _fit_for_ranking(source: Source, formula: str, data: Any) -> Any:
+    """Fit the user's own formula as it is. The default one may gain a term for the items' popularity."""
+    from mixedrec.formula import parse
+    from mixedrec.ratings.popularity import fit_for_ranking
+
+    if source.formula:
+        return source.fit(formula, data)
+    item = parse(formula).grouping_columns[-1]
+    found = fit_for_ranking(
+        formula, data, item, weights=source.weights, solver=source.solver, seed=source.seed
+    )
+    for text in filter(None, [*found.fit.notes, found.sentence]):
+        note(text)
+    return found.fit
+
+
 @click.command()
 @reads_ratings
 @click.option("-o", "--output", default="report.html", show_default=True, help="An .html, .md or .tex file.")
@@ -69,11 +85,11 @@ def rank(source: Source, group: str | None, label: str | None, output: str | Non
     """Rank items or raters by shrunken score, with rank intervals."""
     check_output(output, source.file)
     formula, data = source.read(label)
-    fit = source.fit(formula, data)
-    emit(
-        mr.leaderboard(fit, group or source.item, labels=label, data=data, seed=source.seed, **options),
-        output,
-    )
+    fit = _fit_for_ranking(source, formula, data)
+    board = mr.leaderboard(fit, group or source.item, labels=label, data=data, seed=source.seed, **options)
+    end = "lowest" if options["worst"] else "highest"
+    note(f"p_top is the probability of being among the {board.attrs['k']:,} {end}.")
+    emit(board, output)
 
 
 @click.command()
@@ -86,7 +102,8 @@ def recommend(source: Source, users: tuple[str, ...], top: int, bounds: Any, out
     """List each user's best items among those they have not rated."""
     check_output(output, source.file)
     formula, data = source.read()
-    emit(mr.recommend(source.fit(formula, data), data, list(users) or None, top, bounds=bounds), output)
+    fit, roles = _fit_for_ranking(source, formula, data), {"user": source.user, "item": source.item}
+    emit(mr.recommend(fit, data, list(users) or None, top, bounds=bounds, **roles), output)
 
 
 @click.command()

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
 from functools import cached_property
 from os import PathLike
 from typing import Any
@@ -11,85 +9,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mixedrec.data.roles import list_names, name_meant
+from mixedrec.data.roles import list_names
 from mixedrec.errors import MixedrecError
+from mixedrec.estimators import format2
 from mixedrec.estimators.intervals import Prediction, get_prediction
-from mixedrec.estimators.predictor import Bounds, Predictor, clip, linear_predictor
+from mixedrec.estimators.predictor import Bounds, clip, linear_predictor
+from mixedrec.estimators.profiles import LevelProfile, level_profile
+from mixedrec.estimators.record import Record
+from mixedrec.estimators.uncertainty import EffectErrors, VarianceErrors
 from mixedrec.formula import Design, Spec
-from mixedrec.solver.problem import Problem
-from mixedrec.solver.rows import Array, Codes, Rows
-
-
-@dataclass(frozen=True, eq=False)
-class Record:
-    """The estimates of a fit, without its rows. Tuples have one entry per factor of ``spec``.
-
-    Attributes
-    ----------
-    method : {"REML", "ML", "moments"}
-    kept
-        The fixed columns that are not aliased; ``beta`` and ``cov_beta`` are for those.
-    covariances, effects, counts
-        (k, k), (levels, k), and the rows of each level.
-    random_by_default
-        Whether ``predict`` includes the random effects unless told otherwise.
-    observed_range
-        The lowest and highest response that was fitted; None for a model saved in format 1.
-    facts
-        Plain values that only some methods have, such as ``llf``.
-    """
-
-    method: str
-    spec: Spec
-    kept: Codes
-    beta: Array
-    cov_beta: Array
-    scale: float
-    covariances: tuple[Array, ...]
-    effects: tuple[Array, ...]
-    counts: tuple[Codes, ...]
-    nobs: int
-    n_dropped: int
-    random_by_default: bool = True
-    observed_range: tuple[float, float] | None = None
-    facts: Mapping[str, Any] = field(default_factory=dict)
-
-    @cached_property
-    def fixed_names(self) -> list[str]:
-        return [self.spec.fixed.names[column] for column in self.kept]
-
-    @cached_property
-    def predictor(self) -> Predictor:
-        beta = np.zeros(self.spec.fixed.width)
-        beta[self.kept] = self.beta
-        return Predictor(self.spec, beta, self.effects)
-
-    def factor_index(self, group: str | None) -> int:
-        """Return the position of the factor with this name or role; None will do where there is only one."""
-        names = [factor.name for factor in self.spec.random]
-        group = name_meant(group, names)
-        for index, name in enumerate(names):
-            if name == group or sorted(name.split(":")) == sorted(str(group).split(":")):
-                return index
-        problem = "Name a factor" if group is None else f"There is no random factor {group!r}"
-        raise MixedrecError(f"{problem}. The model has {list_names(names)}.")
-
-    def term_index(self, factor: int, term: str | None) -> int:
-        """Return the position of an effect within its factor; None is the first."""
-        spec = self.spec.random[factor]
-        if term is not None and term not in spec.names:
-            raise MixedrecError(f"{spec.name} has no random term {term!r}. It has {list_names(spec.names)}.")
-        return 0 if term is None else spec.names.index(term)
-
-
-def response_range(problem: Problem) -> tuple[float, float]:
-    """Return the lowest and highest response, wherever the rows are held."""
-    lows, highs = zip(*problem.rows.map(_shard_range), strict=True)
-    return min(lows), max(highs)
-
-
-def _shard_range(rows: Rows) -> tuple[float, float]:
-    return float(rows.y.min(initial=np.inf)), float(rows.y.max(initial=-np.inf))
+from mixedrec.solver.rows import Array, Rows
 
 
 def dropped_notes(n_dropped: int) -> list[str]:
@@ -116,6 +45,42 @@ class Fitted:
     def level_covariances(self, factor: int) -> Array:
         """Return the covariance of each level's effects about their estimates, (levels, k, k)."""
         raise NotImplementedError
+
+    @property
+    def effect_errors(self) -> EffectErrors | None:
+        """The joint errors of all estimated effects; None where only `level_covariances` are known."""
+        raise NotImplementedError
+
+    @property
+    def variance_errors(self) -> VarianceErrors | None:
+        """The errors of the estimated variances; None where intervals take the variances as known."""
+        raise NotImplementedError
+
+    @property
+    def local_rows(self) -> Rows | None:
+        """The rows that were fitted, if this process holds them."""
+        try:
+            return self.design.rows
+        except MixedrecError:
+            return None
+
+    @cached_property
+    def _profiles(self) -> dict[int, LevelProfile]:
+        return {}
+
+    def level_profile(self, factor: int) -> LevelProfile | None:
+        """Return what the fitted rows say of each level of a factor; None if that is not known."""
+        ranked = not self.spec.random[factor].spread
+        if ranked and factor not in self._profiles and (rows := self.local_rows) is not None:
+            self._profiles[factor] = level_profile(self.spec, factor, rows)
+        return self._profiles.get(factor)
+
+    def prediction_variance(self, rows: Rows) -> Array:
+        """Return the error variance of x'beta + z'b at the fitted variances."""
+        assert self.effect_errors is not None
+        if self.record.method == "moments" and len(rows.z) > 2:
+            raise MixedrecError("Moments give intervals for one or two factors. Fit with mr.mixedlm.")
+        return self.effect_errors.variance(self.record, rows)
 
     @property
     def spec(self) -> Spec:
@@ -215,9 +180,16 @@ class Fitted:
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the estimates and effects, without the rows, to one file that `mixedrec.load` reads."""
-        from mixedrec.estimators.saving import save
-
-        save(self, path)
+        factors = range(len(self.spec.random))
+        contents = format2.Contents(
+            self.record,
+            [self.level_covariances(factor) for factor in factors],
+            [self.level_profile(factor) for factor in factors],
+            self.effect_errors,
+            self.variance_errors,
+            self.notes,
+        )
+        format2.write(path, self.spec, format2.from_contents(contents))
 
     @property
     def notes(self) -> list[str]:

@@ -2,29 +2,41 @@
 
 The mean of a new row is x'beta + z'b. Its error variance, at the fitted variances, takes in the error of
 beta and the covariance between all the effects of the row; an unseen level adds its whole variance. A new
-observation adds scale / weight.
+observation adds scale / weight. `VarianceErrors` widens the limits for the variances being estimates.
 """
 
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
-from scipy import sparse, special
 
 from mixedrec.errors import MixedrecError
 from mixedrec.estimators.predictor import Bounds, clip, linear_predictor, read_bounds
-from mixedrec.formula.table import as_numbers, as_table, is_sequence
-from mixedrec.inference.contrasts import require_level
-from mixedrec.solver.rows import Array, Membership, Rows, as_matrix, entries
+from mixedrec.estimators.record import Record
+from mixedrec.estimators.uncertainty import EffectErrors, Margin, VarianceErrors, unseen_variance
+from mixedrec.formula import Design
+from mixedrec.formula.table import Table, as_numbers, as_table, is_sequence
+from mixedrec.solver.rows import Array, FactorRows, Membership, Rows
 
 
-def normal_quantile(alpha: float) -> float:
-    """Return the half-width, in standard errors, of a two-sided interval."""
-    require_level(alpha)
-    return float(special.ndtri(1 - alpha / 2))
+class Predicts(Protocol):
+    """The part of `Fitted` that intervals rest on."""
+
+    record: Record
+
+    @property
+    def design(self) -> Design: ...
+
+    @property
+    def effect_errors(self) -> EffectErrors | None: ...
+
+    @property
+    def variance_errors(self) -> VarianceErrors | None: ...
+
+    def prediction_variance(self, rows: Rows) -> Array: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +46,8 @@ class Prediction:
     unclipped_mean: Array
     var_pred_mean: Array
     var_resid: Array | float
+    mean_margin: Margin
+    obs_margin: Margin
     unseen: dict[str, np.ndarray]
     row_labels: pd.Index | None
     bounds: Bounds
@@ -52,7 +66,7 @@ class Prediction:
 
     def conf_int(self, obs: bool = False, alpha: float = 0.05) -> Array:
         """Return the limits (n, 2) for the mean, or with ``obs`` for a new observation."""
-        half = normal_quantile(alpha) * (self.se_obs if obs else self.se_mean)
+        half = (self.obs_margin if obs else self.mean_margin).half_width(alpha)
         return clip(self.unclipped_mean[:, None] + half[:, None] * [-1, 1], self.bounds)
 
     def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
@@ -64,82 +78,64 @@ class Prediction:
         return pd.DataFrame(columns | flags, index=self.row_labels)
 
 
-def get_prediction(fit: Any, new: Any, weights: Any, bounds: Bounds, random: bool | None) -> Prediction:
+def get_prediction(fit: Predicts, new: Any, weights: Any, bounds: Bounds, random: bool | None) -> Prediction:
     """See `Fitted.get_prediction`."""
-    record, design = fit.record, fit.design
+    record = fit.record
+    if fit.effect_errors is None:
+        raise MixedrecError(
+            "This model lacks what prediction intervals need, as do those saved in format 1 and moments on "
+            "Dask. Fit it again from the data."
+        )
     read_bounds(bounds)
     random = record.random_by_default if random is None else random
-    rows = design.rows if new is None else record.spec.encode(new, random=random)
+    rows = fit.design.rows if new is None else record.spec.encode(new, random=random)
     mean = linear_predictor(rows, record.predictor.beta, record.effects if random else ())
+    noise = record.scale / _weights(fit, new, weights, len(rows))
     if random:
-        by_moments, spread = record.method == "moments", 0.0
-        variance = (
-            _moment_variance(fit, rows) if by_moments else fit.mixed_fit.posterior.prediction_variance(rows)
-        )
+        variance = np.maximum(fit.prediction_variance(rows), 0)
     else:
+        # The new levels add to an observation but not to the mean, which is the population's.
+        rows = Rows(rows.y, rows.x, _new_levels(fit, new, len(rows)))
         x = rows.x[:, record.kept]
-        variance, spread = np.vecdot(x @ record.cov_beta, x), _random_variance(fit, new)
+        variance = np.maximum(np.vecdot(x @ record.cov_beta, x), 0)
+        noise = noise + unseen_variance(record, rows)
+    variance = np.where(np.isnan(mean), np.nan, variance)
     unseen = {
         spec.name: z.codes < 0 if isinstance(z, Membership) else np.diff(z.indptr) == 0
         for spec, z in zip(record.spec.random, rows.z if random else (), strict=False)
     }
-    noise = record.scale / _weights(fit, new, weights, len(rows)) + spread
-    index = design.index if new is None else new.index if isinstance(new, pd.DataFrame) else None
-    variance = np.where(np.isnan(mean), np.nan, np.maximum(variance, 0))
-    return Prediction(mean, variance, noise, unseen, index, bounds)
+    errors, effect_errors = fit.variance_errors, fit.effect_errors
+    if errors is None:
+        margins = [Margin(variance), Margin(variance + noise)]
+    else:
+        loadings, variances = effect_errors.fixed_loadings(record, rows), [variance, variance + noise]
+        shrunk = record.method != "moments"
+        margins = errors.margins(rows, loadings, variances, record.covariances, record.counts, shrunk)
+        if not random:
+            margins[0] = Margin(variance, errors.fixed_df(loadings))
+    index = fit.design.index if new is None else new.index if isinstance(new, pd.DataFrame) else None
+    return Prediction(mean, variance, noise, margins[0], margins[1], unseen, index, bounds)
 
 
-def _moment_variance(fit: Any, new: Rows) -> Array:
-    """Return the error variance of predictions by moments, which are linear in the responses.
-
-    With m_f the mean of X over the row's level of f and d = (X'WX)^-1 (x - sum_f m_f), the responses have
-    the coefficients c = W (X d + sum_f 1_f / w_f). The variance is scale c'W^-1 c, plus each factor's
-    variance times |Z'c - z|^2, in which the level's own mean cancels its effect.
-    """
-    record, rows = fit.record, fit.design.rows
-    if len(rows.z) > 2:
-        raise MixedrecError("Moments give intervals for one or two factors. Fit the formula with mr.mixedlm.")
-    basis = fit.model.problem.scaling.mixing[:-1, :-1]
-    x, w = rows.x @ basis, np.ones(len(rows)) if rows.weights is None else rows.weights
-    z = [as_matrix(own, len(counts)) for own, counts in zip(rows.z, record.counts, strict=True)]
-    totals, sums, gram = (
-        [w @ own for own in z],
-        [own.T @ (w[:, None] * x) for own in z],
-        x.T @ (w[:, None] * x),
-    )
-    codes = [entries(own)[1] for own in new.z]
-    shares = [(own >= 0) / total[own] for own, total in zip(codes, totals, strict=True)]
-    means = sum(share[:, None] * b[own] for share, b, own in zip(shares, sums, codes, strict=True))
-    d = (new.x @ basis - means) @ np.linalg.inv(gram)
-    variance = record.scale * (np.vecdot(d @ gram + 2 * means, d) + sum(shares))
-    for b, own, covariance in zip(sums, codes, record.covariances, strict=True):
-        variance += covariance[0, 0] * (np.vecdot(d @ (b.T @ b), d) + (own < 0))
-    if len(z) == 2 and len(new):
-        pairs = sparse.csr_array(z[0].T @ (z[1] * w[:, None]))
-        variance += 2 * record.scale * shares[0] * shares[1] * pairs[codes[0], codes[1]]
-        for f, g, n in ((0, 1, pairs), (1, 0, pairs.T)):
-            spill = shares[f] * n.power(2).sum(axis=1)[codes[f]] + 2 * np.vecdot((n @ sums[g])[codes[f]], d)
-            variance += record.covariances[g][0, 0] * shares[f] * spill
-    return variance
+def _table(fit: Predicts, new: Any) -> Table:
+    return fit.design.table if new is None else as_table(new)
 
 
-def _random_variance(fit: Any, new: Any) -> Any:
-    """Return the variance that effects of new levels add to an observation. It needs no ID columns."""
-    record, total = fit.record, 0.0
-    for index, (spec, covariance) in enumerate(zip(record.spec.random, record.covariances, strict=True)):
+def _new_levels(fit: Predicts, new: Any, n: int) -> tuple[FactorRows, ...]:
+    """Return Z for rows on unseen levels of every factor. It needs no ID columns."""
+    z = []
+    for index, spec in enumerate(fit.record.spec.random):
+        values = None
         if spec.spread:
-            z = fit.design.rows.z[index] if new is None else spec.encode(new)
-            total += covariance[0, 0] * z.power(2).sum(axis=1)
-        elif spec.names == ("Intercept",):
-            total += covariance[0, 0]
-        else:
-            table = fit.design.table if new is None else as_table(new)
-            values = np.hstack([part.matrix(table) for part in spec.parts])
-            total += np.vecdot(values @ covariance, values)
-    return total
+            matrix: Any = fit.design.rows.z[index] if new is None else spec.encode(new)
+            values = np.sqrt(matrix.power(2).sum(axis=1))[:, None]
+        elif spec.names != ("Intercept",):
+            values = np.hstack([part.matrix(_table(fit, new)) for part in spec.parts])
+        z.append(Membership(np.full(n, -1), values))
+    return tuple(z)
 
 
-def _weights(fit: Any, new: Any, weights: Any, n: int) -> Any:
+def _weights(fit: Predicts, new: Any, weights: Any, n: int) -> Any:
     if weights is None and new is None:
         return 1.0 if fit.design.rows.weights is None else fit.design.rows.weights
     if weights is None:
@@ -147,7 +143,7 @@ def _weights(fit: Any, new: Any, weights: Any, n: int) -> Any:
         if weights is None or weights not in as_table(new):
             return 1.0
     if not isinstance(weights, int | float | np.number):
-        table = fit.design.table if new is None else as_table(new)
+        table = _table(fit, new)
         column = table.as_column(weights, "weights") if is_sequence(weights) else table[weights]
         weights = as_numbers(column, "weights", table)
     if np.shape(weights) not in ((), (n,)) or np.any(weights <= 0):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from os import PathLike
 from typing import Any
 
@@ -10,11 +9,14 @@ import numpy as np
 import pandas as pd
 
 from mixedrec.errors import MixedrecError
-from mixedrec.estimators.fitted import Fitted, Record
-from mixedrec.estimators.ols import OLSResults
+from mixedrec.estimators import format2
+from mixedrec.estimators.fitted import Fitted
 from mixedrec.estimators.ols.numbering import Numbering
 from mixedrec.estimators.ols.predictor import DummyPredictor
 from mixedrec.estimators.predictor import Bounds
+from mixedrec.estimators.profiles import LevelProfile
+from mixedrec.estimators.summary import Summary, plain_summary
+from mixedrec.estimators.uncertainty import EffectErrors, VarianceErrors
 from mixedrec.formula import Spec
 from mixedrec.solver.rows import Array
 
@@ -23,88 +25,80 @@ class NeedsRows(MixedrecError, AttributeError):
     """Also an AttributeError, so that ``hasattr`` answers no."""
 
 
-def _missing(name: str, original: type) -> AttributeError:
-    if name.startswith("_") or not (hasattr(original, name) or name in ("model", "design")):
-        return AttributeError(f"The model has no attribute {name!r}.")
-    return NeedsRows(f"{name} needs the training rows, which a saved or folded-in model lacks. Fit it again.")
-
-
-def _check(array: np.ndarray, shape: tuple[int, ...], kinds: str = "f") -> None:
-    if array.shape != shape or array.dtype.kind not in kinds or not np.isfinite(array).all():
-        raise ValueError("the estimates do not match the formula")
+def _missing(name: str) -> NeedsRows:
+    return NeedsRows(
+        f"A saved or folded-in model has no {name!r}. For what needs the training rows, such as residuals "
+        "and tests, fit it again."
+    )
 
 
 class LoadedModel(Fitted):
     """A saved mixed or moments fit. The facts of its record, such as ``llf``, are attributes."""
 
-    def __init__(self, record: Record, level_covariances: Sequence[Array], notes: Sequence[str]) -> None:
-        p, kept = len(record.kept), record.kept
-        _check(kept, (p,), "iu")
-        _check(record.beta, (p,))
-        _check(record.cov_beta, (p, p))
-        if not (record.scale >= 0 and record.nobs > 0 and (np.diff(kept, prepend=-1) > 0).all()):
-            raise ValueError("impossible estimates")
-        parts = (record.covariances, record.effects, record.counts, level_covariances)
-        for spec, covariance, effects, counts, own in zip(record.spec.random, *parts, strict=True):
-            levels, k = len(spec.levels), len(spec.names)
-            _check(covariance, (k, k))
-            _check(effects, (levels, k))
-            _check(counts, (levels,), "iu")
-            _check(own, (levels, k, k))
-        self.record, self._level_covariances, self._notes = record, level_covariances, list(notes)
-        self.method, self.scale, self.nobs = record.method, record.scale, record.nobs
-        self.fe_params = pd.Series(record.beta, record.fixed_names)
-        self.bse_fe = pd.Series(np.sqrt(record.cov_beta.diagonal()), record.fixed_names)
+    def __init__(self, contents: format2.Contents) -> None:
+        self._contents, self.record = contents, contents.record
+        self.method, self.scale, self.nobs = self.record.method, self.record.scale, self.record.nobs
+        self.fe_params = pd.Series(self.record.beta, self.record.fixed_names)
+        self.bse_fe = pd.Series(np.sqrt(self.record.cov_beta.diagonal()), self.record.fixed_names)
 
     def __getattr__(self, name: str) -> Any:
-        from mixedrec.estimators.mixed.results import MixedLMResults
-
         if name.startswith("_") or name == "record" or name not in self.record.facts:
-            raise _missing(name, MixedLMResults)
+            raise _missing(name)
         if name == "raw_variances":
             return pd.Series(self.record.facts[name], [*self.varcorr, "Residual"])
         return self.record.facts[name]
 
     def level_covariances(self, factor: int) -> Array:
-        return self._level_covariances[factor]
+        return self._contents.level_covariances[factor]
+
+    def level_profile(self, factor: int) -> LevelProfile | None:
+        return self._contents.profiles[factor]
+
+    @property
+    def effect_errors(self) -> EffectErrors | None:
+        return self._contents.effect_errors
+
+    @property
+    def variance_errors(self) -> VarianceErrors | None:
+        return self._contents.variance_errors
 
     @property
     def notes(self) -> list[str]:
-        return list(self._notes)
+        return list(self._contents.notes)
 
-    def summary(self) -> Any:
+    def summary(self) -> Summary:
         """Return the fixed effects and the variances as printable tables."""
-        from mixedrec.estimators.summary import plain_summary
-
         return plain_summary(self)
 
 
 class LoadedOLS:
-    """A saved least-squares fit."""
+    """A saved least-squares fit. Its statistics, such as ``rsquared``, are attributes."""
 
     method = "OLS"
 
-    def __init__(
-        self, spec: Spec, content: dict[str, Any], facts: dict[str, Any], tables: dict[int, pd.DataFrame]
-    ) -> None:
+    def __init__(self, spec: Spec, tree: format2.Tree) -> None:
+        self.spec, self._tree, self.notes = spec, tree, list(tree["notes"])
+        self.nobs, self.n_dropped = tree["rows"]["used"], tree["rows"]["dropped"]
+        self.scale, self.observed_range = tree["parameters"]["residual_variance"], format2.read_range(tree)
         self.numbering = Numbering(spec.fixed)
-        beta, weight, probes = content["predictor"]
-        for array in (beta, weight, *probes):
-            _check(array, self.numbering.positions.shape)
-        self.spec, self.content, self.notes = spec, content, list(content["notes"])
-        self.observed_range = content["observed_range"]
+        beta, shares, null = (tree["solution"][name] for name in ("values", "shares", "null_vectors"))
+        for array in (beta, shares, *null):
+            format2.checked(array, self.numbering.positions.shape)
+        self.predictor = DummyPredictor(self.numbering, beta, shares, null)
+        tables = {own["block"]: pd.DataFrame(own["columns"], own["levels"]) for own in tree["factors"]}
         self._tables = {block: tables[block] for block in self.numbering.effect_names}
-        self.predictor = DummyPredictor(self.numbering, beta, weight, probes)
-        self.params = self.fe_params = pd.Series(content["params"], spec.fixed.names)
-        self.bse = self.bse_fe = pd.Series(content["bse"], spec.fixed.names)
+        self.params = self.fe_params = pd.Series(tree["fixed"]["estimates"], spec.fixed.names)
+        self.bse = self.bse_fe = pd.Series(tree["fixed"]["se"], spec.fixed.names)
         self.aliased = self.params.index[self.params.isna()].tolist()
-        vars(self).update(facts, varcorr={})
+        self.varcorr: dict[str, pd.DataFrame] = {}
 
     def __repr__(self) -> str:
         return f"<OLS fit of {self.spec.formula} on {self.nobs:,} rows>"
 
     def __getattr__(self, name: str) -> Any:
-        raise _missing(name, OLSResults)
+        if name.startswith("_") or name not in self._tree["statistics"]:
+            raise _missing(name)
+        return self._tree["statistics"][name]
 
     def effects(self, group: str | None = None, term: str | None = None, *, se: bool = True) -> pd.DataFrame:
         """Return a factor's centred effects, as they were saved."""
@@ -114,7 +108,7 @@ class LoadedOLS:
     def predict(self, exog: Any = None, *, bounds: Bounds = None, unseen: str = "error") -> pd.Series:
         """Predict new rows, as `OLSResults.predict` does."""
         if exog is None:
-            raise _missing("fittedvalues", OLSResults)
+            raise _missing("fittedvalues")
         return self.predictor.predict(exog, bounds, unseen)
 
     def summary(self) -> pd.DataFrame:
@@ -122,6 +116,4 @@ class LoadedOLS:
         return pd.DataFrame({"coef": self.params, "std err": self.bse})
 
     def save(self, path: str | PathLike[str]) -> None:
-        from mixedrec.estimators.saving import save
-
-        save(self, path)
+        format2.write(path, self.spec, self._tree)

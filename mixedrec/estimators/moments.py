@@ -10,12 +10,16 @@ import numpy as np
 import pandas as pd
 
 from mixedrec.errors import MixedrecError
-from mixedrec.estimators.fitted import Fitted, Record, response_range
+from mixedrec.estimators.fitted import Fitted
 from mixedrec.estimators.inputs import prepare
+from mixedrec.estimators.moment_errors import MomentErrors
+from mixedrec.estimators.record import Record, response_range
+from mixedrec.estimators.summary import Summary, plain_summary
+from mixedrec.estimators.uncertainty import EffectErrors, VarianceErrors
 from mixedrec.formula import Design, caller_env
 from mixedrec.solver.moments import MomentEstimates, fit_moments
 from mixedrec.solver.problem import Problem
-from mixedrec.solver.rows import Array
+from mixedrec.solver.rows import Array, Rows
 
 
 def moments(
@@ -108,6 +112,25 @@ class MomentsResults(Fitted):
         return self._estimates.effect_variances[factor][:, None, None]
 
     @cached_property
+    def _errors(self) -> MomentErrors | None:
+        if (rows := self.local_rows) is None:
+            return None
+        basis = self.model.problem.scaling.mixing[:-1, :-1]
+        return MomentErrors(self.record, rows, basis, self._estimates.effect_variances)
+
+    @property
+    def effect_errors(self) -> EffectErrors | None:
+        return None if self._errors is None else self._errors.of_effects
+
+    @property
+    def variance_errors(self) -> VarianceErrors | None:
+        return None if self._errors is None else self._errors.of_variances
+
+    def prediction_variance(self, rows: Rows) -> Array:
+        assert self._errors is not None
+        return super().prediction_variance(rows) + 2 * self._errors.pair_covariance(rows)
+
+    @cached_property
     def fittedvalues(self) -> pd.Series:
         return self.predict()
 
@@ -123,8 +146,6 @@ class MomentsResults(Fitted):
             for name, value in negative.items()
         ]
 
-    def summary(self) -> Any:
+    def summary(self) -> Summary:
         """Return the fixed effects and the variances as printable tables."""
-        from mixedrec.estimators.summary import plain_summary
-
         return plain_summary(self)

@@ -18,6 +18,21 @@ from mixedrec.solver.rows import Array, Rows, random_part
 Bounds = tuple[float | None, float | None] | None
 
 
+@dataclass(frozen=True)
+class Family:
+    """The distribution of the response, and the link between its mean and x'beta + z'b."""
+
+    name: str
+    link: str
+
+    def mean(self, linear: Array) -> Array:
+        """Convert from the link scale to the response's."""
+        return linear
+
+
+GAUSSIAN = Family("gaussian", "identity")
+
+
 def linear_predictor(rows: Rows, beta: Array, effects: Sequence[Array]) -> Array:
     """Return X beta, plus Z b for each factor in ``rows``. An unseen level adds nothing."""
     values = rows.x[:, 0] * beta[0] if len(beta) == 1 else rows.x @ beta

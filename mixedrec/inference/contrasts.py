@@ -92,11 +92,9 @@ class Tester:
         return FTest(float(statistic), q, float(df), float(p))
 
     def _df(self, directions: Array) -> Array:
-        if self.derivatives is None:
+        if self.derivatives is None or self.covariance is None:
             return np.full(len(directions), np.inf)
-        gradients = np.vecdot(directions @ self.derivatives, directions).T
-        with np.errstate(divide="ignore"):
-            return 2 / np.vecdot(gradients @ self.covariance, gradients)
+        return satterthwaite_df(directions, self.derivatives, self.covariance)
 
     def _matched_moments(self, basis: Array) -> tuple[float, float]:
         """Return Kenward and Roger's scale for F, and its denominator df."""
@@ -120,6 +118,13 @@ class Tester:
                 'few levels. Use ddf="satterthwaite".'
             )
         return factor, df
+
+
+def satterthwaite_df(directions: Array, derivatives: Array, covariance: Array) -> Array:
+    """Return the degrees of freedom of each row u of ``directions``, given the M_i and C."""
+    gradients = np.vecdot(directions @ derivatives, directions).T
+    with np.errstate(divide="ignore"):
+        return 2 / np.vecdot(gradients @ covariance, gradients)
 
 
 def _pooled(df: Array) -> float:

@@ -1,10 +1,11 @@
-"""A model's prediction for any pair of a user and an item, with the other columns filled in."""
+"""A model's linear predictor for any pair of a user and an item, with the other columns filled in."""
 
 from __future__ import annotations
 
 import warnings
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,10 +14,14 @@ import pandas as pd
 from mixedrec.data import encode, lookup, role_of
 from mixedrec.data.roles import list_names
 from mixedrec.errors import MixedrecError, MixedrecWarning
+from mixedrec.estimators.loaded import LoadedOLS
+from mixedrec.estimators.ols import OLSResults
+from mixedrec.estimators.profiles import value_per_level
 from mixedrec.formula import Spec
 from mixedrec.formula.columns import used_columns
 from mixedrec.formula.table import Table
-from mixedrec.ratings.factors import pick_roles, value_per_level
+from mixedrec.ratings.factors import pick_roles
+from mixedrec.ratings.scale import AnyFit
 from mixedrec.solver.rows import Array, Codes
 
 
@@ -62,9 +67,13 @@ def join_ids(known: pd.Index, others: pd.Index) -> pd.Index:
 class Catalogue:
     """The arguments are those of `recommend`."""
 
-    def __init__(self, fit: Any, table: Table, users: Any, at: Mapping, user: Any, item: Any) -> None:
-        self.fit, self.spec = fit, _spec_of(fit)
-        spec, self.options = self.spec, {"random": True} if self.spec.random else {"unseen": "mean"}
+    def __init__(self, fit: AnyFit, table: Table, users: Any, at: Mapping, user: Any, item: Any) -> None:
+        self.spec = spec = _spec_of(fit)
+        self._linear: Callable[[pd.DataFrame], pd.Series] = (
+            partial(fit.predictor.predict, unseen="mean")
+            if isinstance(fit, OLSResults | LoadedOLS)
+            else fit.record.predictor.predict
+        )
         used = used_columns(spec.expressions[1:])
         known = _known_ids(spec)
         user, item = _roles(list(known), table, user, item)
@@ -109,14 +118,14 @@ class Catalogue:
             self.items = Side(name, ids[kept], codes, {key: own.take(kept) for key, own in columns.items()})
 
     def predict(self, users: Codes, items: Codes) -> Array:
-        """Return the prediction for each pair of positions."""
+        """Return the linear predictor for each pair of positions."""
         columns = dict(self.context)
         for side, rows in ((self.users, users), (self.items, items)):
             columns |= {name: column.array.take(rows) for name, column in side.columns.items()}
-        return np.asarray(self.fit.predict(pd.DataFrame(columns, copy=False), **self.options))
+        return np.asarray(self._linear(pd.DataFrame(columns, copy=False)))
 
     def grid(self, users: Codes, items: Codes) -> Array:
-        """Return the predictions (users, items)."""
+        """Return the linear predictors (users, items)."""
         return self.predict(users.repeat(len(items)), np.tile(items, len(users))).reshape(len(users), -1)
 
     def interacting(self) -> set[Hashable]:
@@ -129,7 +138,7 @@ class Catalogue:
         return set().union(*(own for own in columns if own & sides[0] and own & sides[1]))
 
 
-def _spec_of(fit: Any) -> Spec:
+def _spec_of(fit: object) -> Spec:
     if hasattr(fit, "fe_params") and isinstance(spec := getattr(fit, "spec", None), Spec):
         return spec
     raise MixedrecError("recommend needs a fitted or loaded model, such as mr.mixedlm(...).fit().")

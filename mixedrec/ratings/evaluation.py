@@ -9,9 +9,9 @@ from typing import Any
 
 from mixedrec.data.roles import list_names
 from mixedrec.errors import MixedrecError, MixedrecWarning
-from mixedrec.estimators.intervals import normal_quantile
 from mixedrec.estimators.predictor import Bounds, clip, read_bounds
 from mixedrec.formula import Design, build_design, caller_env
+from mixedrec.inference.contrasts import require_level
 from mixedrec.ratings import methods as each
 from mixedrec.ratings.scores import CrossValidation, HeldOut
 from mixedrec.ratings.splits import Fold, Split, make_split
@@ -93,7 +93,7 @@ def evaluate(
     seed: int = 0,
 ) -> CrossValidation:
     """Cross-validate a design whose formula finds the caller's variables in `env`."""
-    quantile = normal_quantile(alpha)
+    require_level(alpha)
     read_bounds(bounds)
     skipped = {method: reason for method in methods if (reason := each.why_not(method, design.spec))}
     plain: dict[str, Callable[[Fold], Array]] = {
@@ -113,8 +113,8 @@ def evaluate(
                 if method in plain:
                     values = plain[method](fold)
                 else:
-                    values, sd = each.predict_likelihood(fold, method == "reml", solver, seed)
-                    intervals[method] = values[:, None] + sd[:, None] * [-quantile, quantile]
+                    values, margin = each.predict_likelihood(fold, method == "reml", solver, seed)
+                    intervals[method] = values[:, None] + margin.half_width(alpha)[:, None] * [-1, 1]
             except MixedrecError as error:
                 skipped[method] = f"In fold {label}: {error}"
             else:

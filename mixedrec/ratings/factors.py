@@ -11,12 +11,12 @@ from scipy import sparse
 
 from mixedrec.data import role_of
 from mixedrec.errors import MixedrecError
-from mixedrec.estimators.fitted import Record
+from mixedrec.estimators.profiles import level_means as level_means
+from mixedrec.estimators.profiles import value_per_level as value_per_level
+from mixedrec.estimators.record import Record
 from mixedrec.formula import RandomSpec, Spec
 from mixedrec.solver.coupling import sum_pairs
-from mixedrec.solver.rows import Array, Codes, Rows, entries
-
-_FIRST_LOOK = 100_000
+from mixedrec.solver.rows import Codes, Rows, entries
 
 
 def pick_roles(names: Sequence[Any], user: Any = None, item: Any = None) -> tuple[Any, Any]:
@@ -70,29 +70,12 @@ def pair_counts(fit: Any, first: int, second: int) -> sparse.sparray:
     return sparse.csr_array(sum_pairs(codes_of(rows, first), codes_of(rows, second), shape, None), shape)
 
 
-def record_of(fit: Any, what: str) -> Record:
+def record_of(fit: object, what: str) -> Record:
     """Return the estimates of a fit that has random effects."""
     record = getattr(fit, "record", None)
     if not isinstance(record, Record) or not record.spec.random:
         raise MixedrecError(f"{what} needs a fit with random effects, such as mr.mixedlm(...).fit().")
     return record
-
-
-def value_per_level(codes: Codes, n_levels: int, values: np.ndarray) -> np.ndarray | None:
-    """Return each level's value if all its rows share one, and otherwise None."""
-    own = np.zeros(n_levels, dtype=values.dtype)
-    for stop in (_FIRST_LOOK, None)[len(codes) <= _FIRST_LOOK :]:
-        own[codes[:stop]] = values[:stop]
-        if not np.array_equal(own[codes[:stop]], values[:stop]):
-            return None
-    return own
-
-
-def level_means(codes: Codes, n_levels: int, values: Array, weights: Array | None = None) -> Array:
-    """Return each level's weighted mean; NaN for a level without rows."""
-    sums = np.bincount(codes, values if weights is None else values * weights, n_levels)
-    with np.errstate(invalid="ignore"):
-        return sums / np.bincount(codes, weights, n_levels)
 
 
 def require_count(value: Any, name: str, least: int = 1) -> int:

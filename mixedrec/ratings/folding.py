@@ -1,9 +1,9 @@
 """New users and items without a refit.
 
-With the fixed effects and variances held, the new rows' residuals are r = Z d + e. For a new level, d is its
-effect, with the factor's covariance; for a known level, it is the error of its estimate, with that level's
-conditional covariance. Writing d = S u for white u, and A = sqrt(weight / scale) Z S, the posterior of u has
-precision I + A'A and mean (I + A'A)^-1 A' sqrt(weight / scale) r.
+With the fixed effects and variances held, the new rows' residuals on the link scale are r = Z d + e. For a
+new level, d is its effect, with the factor's covariance; for any other, it is the error of its estimate, with
+that level's covariance. Writing d = L u for standard normal u, and A = sqrt(weight / scale) Z L, the closed
+form is u = (I + A'A)^-1 A' sqrt(weight / scale) r, with the covariance (I + A'A)^-1.
 """
 
 from __future__ import annotations
@@ -20,9 +20,13 @@ from scipy.sparse.linalg import cg
 
 from mixedrec.data import encode, lookup
 from mixedrec.errors import ConvergenceError, MixedrecWarning
-from mixedrec.estimators.fitted import Fitted, Record
+from mixedrec.estimators.fitted import Fitted
+from mixedrec.estimators.format2 import Contents
 from mixedrec.estimators.loaded import LoadedModel
 from mixedrec.estimators.predictor import linear_predictor
+from mixedrec.estimators.profiles import LevelProfile, level_means
+from mixedrec.estimators.record import Record
+from mixedrec.estimators.uncertainty import EffectErrors, level_roots
 from mixedrec.formula import Groups, RandomSpec
 from mixedrec.formula.build import keep_rows
 from mixedrec.formula.grouping import combine
@@ -30,8 +34,8 @@ from mixedrec.formula.table import Table, as_table
 from mixedrec.formula.variables import ids_of
 from mixedrec.ratings.catalogue import join_ids
 from mixedrec.ratings.factors import codes_of, record_of
-from mixedrec.solver.blocks import square_root
-from mixedrec.solver.rows import Array, Codes, Membership, as_matrix, entries
+from mixedrec.solver.blocks import flat, square_root
+from mixedrec.solver.rows import Array, Codes, Membership, Rows, as_matrix, entries
 
 _MOST_FOR_DENSE = 1500
 _MESSAGE_ROUNDS = 12
@@ -45,13 +49,11 @@ class FoldedIn(LoadedModel):
     new_levels : dict of Index
         The IDs that each factor gained.
     n_used, n_ignored : int
-        The new rows with a new ID, and those without.
+        The new rows with an ID that was not fitted, and those without.
     """
 
-    def __init__(
-        self, record: Record, covariances: Sequence[Array], new_levels: dict, n_used: int, n_ignored: int
-    ) -> None:
-        super().__init__(record, covariances, ())
+    def __init__(self, contents: Contents, new_levels: dict, n_used: int, n_ignored: int) -> None:
+        super().__init__(contents)
         self.new_levels, self.n_used, self.n_ignored = new_levels, n_used, n_ignored
 
     notes = Fitted.notes
@@ -61,11 +63,12 @@ class FoldedIn(LoadedModel):
         return f"<{self.record.method} fit of {self.record.spec.formula} with new levels: {gained}>"
 
 
-def fold_in(fit: Any, new_ratings: Any, *, weights: Any = None) -> FoldedIn:
+def fold_in(fit: Fitted, new_ratings: Any, *, weights: Any = None) -> FoldedIn:
     """Estimate the effects of new users and items, leaving all that was fitted as it is.
 
-    A rating of a little-known item says less about a new user than one of a well-known item. Rows whose IDs
-    are all known are left out with a warning, since the fit may hold them already; refit to use them.
+    A rating of a little-known item says less about a new user than one of a well-known item. Further ratings
+    of a level that was folded in before add to its earlier ones. Rows whose IDs were all fitted are left out
+    with a warning, since the fit may hold them already; refit to use them.
 
     Parameters
     ----------
@@ -88,44 +91,124 @@ def fold_in(fit: Any, new_ratings: Any, *, weights: Any = None) -> FoldedIn:
     spec = replace(old, random=tuple(_extended(factor, table) for factor in old.random))
     rows = replace(spec.encode(table, response=True), weights=row_weights)
     sizes = [len(factor.levels) for factor in old.random]
+    n_fitted = np.subtract(sizes, record.n_folded or 0)
     grouped = [f for f, factor in enumerate(spec.random) if not factor.spread]
     informative = np.zeros(len(rows), dtype=bool)
     for f in grouped:
-        informative |= codes_of(rows, f) >= sizes[f]
+        informative |= codes_of(rows, f) >= n_fitted[f]
     if n_ignored := int((~informative).sum()):
         message = f"{n_ignored:,} of the rows have no new ID and are left out. Refit the model to use them."
         warnings.warn(message, MixedrecWarning, stacklevel=2)
     rows = rows[informative.nonzero()[0]]
 
     gained = [len(factor.levels) - size for factor, size in zip(spec.random, sizes, strict=True)]
-    effects = [np.pad(own, ((0, more), (0, 0))) for own, more in zip(record.effects, gained, strict=True)]
-    counts = [np.pad(own, (0, more)) for own, more in zip(record.counts, gained, strict=True)]
+    observed = record.observed_range
+    folded = replace(
+        record,
+        spec=spec,
+        effects=tuple(map(_padded, record.effects, gained)),
+        counts=tuple(map(_padded, record.counts, gained)),
+        n_dropped=record.n_dropped + n_dropped,
+        n_folded=tuple(int(more) for more in np.add(sizes, gained) - n_fitted),
+        random_by_default=True,
+        observed_range=observed
+        and (float(rows.y.min(initial=observed[0])), float(rows.y.max(initial=observed[1]))),
+    )
     covariances = [
         np.concatenate([fit.level_covariances(f), np.tile(record.covariances[f], (more, 1, 1))])
         for f, more in enumerate(gained)
     ]
+    errors = fit.effect_errors and _with_new_levels(fit.effect_errors, record, gained)
     if len(rows):
-        precision = np.sqrt((np.ones(len(rows)) if rows.weights is None else rows.weights) / record.scale)
-        residuals = precision * (rows.y - linear_predictor(rows, record.predictor.beta, effects))
-        touched, roots, parts = [], [], []
-        for f in grouped:
-            levels, codes = np.unique(codes_of(rows, f), return_inverse=True)
-            root, values = square_root(covariances[f][levels]), entries(rows.z[f])[2]
-            values = precision[:, None] * (1.0 if values is None else values)
-            touched.append(levels)
-            roots.append(root)
-            parts.append((codes, np.einsum("na,nab->nb", values, root[codes]), len(levels)))
-        for f, levels, root, mean, spread in zip(
-            grouped, touched, roots, *_posterior(parts, residuals), strict=True
-        ):
-            new = levels >= sizes[f]
-            effects[f][levels[new]] = np.einsum("lab,lb->la", root, mean)[new]
-            covariances[f][levels[new]] = (root @ spread @ root)[new]
-            counts[f][sizes[f] :] = np.bincount(codes_of(rows, f), minlength=len(counts[f]))[sizes[f] :]
-    changes: dict[str, Any] = {"spec": spec, "effects": tuple(effects), "counts": tuple(counts)}
-    folded = replace(record, n_dropped=record.n_dropped + n_dropped, random_by_default=True, **changes)
+        errors = _absorb(rows, folded, covariances, errors, {f: n_fitted[f] for f in grouped})
+    profiles = [
+        _wider_profile(fit.level_profile(f), rows, f, more, n_fitted[f]) for f, more in enumerate(gained)
+    ]
     new_levels = {factor.name: factor.levels[size:] for factor, size in zip(spec.random, sizes, strict=True)}
-    return FoldedIn(folded, covariances, new_levels, len(rows), n_ignored)
+    contents = Contents(folded, covariances, profiles, errors, fit.variance_errors, ())
+    return FoldedIn(contents, new_levels, len(rows), n_ignored)
+
+
+def _padded(array: np.ndarray, more: int) -> np.ndarray:
+    return np.concatenate([array, np.zeros((more, *array.shape[1:]), array.dtype)])
+
+
+def _with_new_levels(errors: EffectErrors, record: Record, gained: Sequence[int]) -> EffectErrors:
+    """Return the errors with rows of zeros for the levels that each factor gains."""
+    old = [
+        _padded(np.ones(own.shape, bool), more).ravel()
+        for own, more in zip(record.effects, gained, strict=True)
+    ]
+    place = sparse.eye_array(sum(map(len, old)), format="csr")[:, np.concatenate(old)]
+    return EffectErrors(
+        errors.fixed_root, place @ errors.shared, sparse.csr_array(place @ errors.own @ place.T), False
+    )
+
+
+def _absorb(
+    rows: Rows,
+    record: Record,
+    covariances: list[Array],
+    errors: EffectErrors | None,
+    n_fitted: dict[int, int],
+) -> EffectErrors | None:
+    """Update the effects, counts and covariances of the levels from `n_fitted` on, in place.
+
+    An error in beta moves the residuals, so the same equations give the new effects' errors through beta.
+    """
+    precision = np.sqrt((np.ones(len(rows)) if rows.weights is None else rows.weights) / record.scale)
+    targets = (rows.y - linear_predictor(rows, record.predictor.beta, record.effects))[:, None]
+    if errors is not None:
+        targets = np.hstack([targets, -errors.fixed_loadings(record, rows)])
+    touched, roots, parts = [], [], []
+    for f in n_fitted:
+        levels, codes = np.unique(codes_of(rows, f), return_inverse=True)
+        root, values = square_root(covariances[f][levels]), entries(rows.z[f])[2]
+        values = precision[:, None] * (1.0 if values is None else values)
+        touched.append(levels)
+        roots.append(root)
+        parts.append((codes, np.einsum("na,nab->nb", values, root[codes]), len(levels)))
+    changes = [np.zeros((*effects.shape, targets.shape[1])) for effects in record.effects]
+    updated = [np.zeros(effects.shape, bool) for effects in record.effects]
+    solved = _closed_form(parts, precision[:, None] * targets)
+    for f, levels, root, mean, covariance in zip(n_fitted, touched, roots, *solved, strict=True):
+        free, start = levels >= n_fitted[f], n_fitted[f]
+        changes[f][levels[free]], updated[f][levels[free]] = (root @ mean)[free], True
+        covariances[f][levels[free]] = (root @ covariance @ root)[free]
+        record.effects[f][:] += changes[f][:, :, 0]
+        record.counts[f][start:] += np.bincount(codes_of(rows, f), minlength=len(record.counts[f]))[start:]
+    if errors is None:
+        return None
+    errors.shared[:, : len(record.beta)] += np.vstack([flat(change) for change in changes])[:, 1:]
+    renewed = np.concatenate([own.ravel() for own in updated])[:, None]
+    return replace(errors, own=sparse.csr_array(errors.own * ~renewed + level_roots(covariances) * renewed))
+
+
+def _wider_profile(
+    old: LevelProfile | None, rows: Rows, factor: int, gained: int, n_fitted: int
+) -> LevelProfile | None:
+    """Add the new rows to the raw means of the levels that were not fitted, and describe the gained ones."""
+    if old is None:
+        return None
+    rows, known = rows[(codes_of(rows, factor) >= n_fitted).nonzero()[0]], len(old.x)
+    codes, size = codes_of(rows, factor), known + gained
+    added = np.bincount(codes, rows.weights, size)
+    weights, raw_means = _padded(old.weights, gained) + added, _padded(old.raw_means, gained)
+    gaps = level_means(codes, size, rows.y, rows.weights) - raw_means
+    raw_means[added > 0] += (gaps * added / weights)[added > 0]
+    first = np.unique(codes, return_index=True)[1][len(np.unique(codes)) - gained :]
+
+    def wider(table: Array | None, new: Array | None) -> Array:
+        """A column that is alike in all known levels holds the average row; any other is the level's own."""
+        assert table is not None
+        own = np.ones((gained, 1)) if new is None else new[first]
+        return np.vstack([table, np.where(np.ptp(table, axis=0) == 0, table[0], own)])
+
+    z = {
+        f: Membership(np.r_[own.codes, codes_of(rows, f)[first]], wider(own.values, entries(rows.z[f])[2]))
+        for f, own in old.z.items()
+    }
+    return LevelProfile(raw_means, weights, wider(old.x, rows.x), z)
 
 
 def _extended(factor: RandomSpec, table: Table) -> RandomSpec:
@@ -151,10 +234,13 @@ def _extended(factor: RandomSpec, table: Table) -> RandomSpec:
     )
 
 
-def _posterior(
-    parts: Sequence[tuple[Codes, Array, int]], residuals: Array
+def _closed_form(
+    parts: Sequence[tuple[Codes, Array, int]], targets: Array
 ) -> tuple[list[Array], list[Array]]:
-    """Return u's means (levels, k) and covariances (levels, k, k). A part is codes, values and a size."""
+    """Return u (levels, k, c) for each column of `targets`, and its covariances (levels, k, k).
+
+    A part is one factor's share of A: the codes, the values and the number of levels.
+    """
     a = sparse.hstack([as_matrix(Membership(codes, values), size) for codes, values, size in parts], "csr")
     precision = sparse.csr_array(a.T @ a + sparse.eye_array(a.shape[1]))
     edges = np.cumsum([size * values.shape[1] for _, values, size in parts])[:-1]
@@ -163,17 +249,15 @@ def _posterior(
     ]
     if a.shape[1] <= _MOST_FOR_DENSE:
         inverse = np.linalg.inv(precision.toarray())
-        mean, covariances = inverse @ (a.T @ residuals), [inverse[p[:, :, None], p[:, None]] for p in places]
-    else:
-        mean, failed = cg(
-            precision, a.T @ residuals, rtol=1e-11, M=sparse.diags_array(1 / precision.diagonal())
-        )
-        if failed:
-            raise ConvergenceError(
-                "The new effects could not be solved for. Refit the model with the new rows."
-            )
-        covariances = _propagate(parts)
-    return [mean[p] for p in places], covariances
+        u = inverse @ (a.T @ targets)
+        return [u[p] for p in places], [inverse[p[:, :, None], p[:, None]] for p in places]
+    scaling = sparse.diags_array(1 / precision.diagonal())
+    columns, failures = zip(
+        *(cg(precision, b, rtol=1e-11, M=scaling) for b in (a.T @ targets).T), strict=True
+    )
+    if any(failures):
+        raise ConvergenceError("The new effects could not be solved for. Refit the model with the new rows.")
+    return [np.column_stack(columns)[p] for p in places], _propagate(parts)
 
 
 def _propagate(parts: Sequence[tuple[Codes, Array, int]]) -> list[Array]:

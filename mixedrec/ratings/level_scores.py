@@ -1,130 +1,94 @@
-"""The score of each level of a factor, its standard error, and draws of its true value.
+"""The score of each level of a factor on the link scale, its standard error, and draws of its true value.
 
-A level's score is x'beta + z'b at the average row, except that whatever belongs to the level keeps its own
-value: a covariate that never varies within a level, and a factor in which the levels nest.
+A level's score is x'beta + z'b at the row of its `LevelProfile`.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from mixedrec.errors import MixedrecError
-from mixedrec.estimators.fitted import Record
+from mixedrec.estimators.fitted import Fitted
 from mixedrec.estimators.predictor import linear_predictor
-from mixedrec.ratings.factors import (
-    codes_of,
-    is_intercept,
-    value_per_level,
-)
-from mixedrec.solver.blocks import square_root, times
-from mixedrec.solver.rows import Array, Membership, Rows, entries, picked_effects
+from mixedrec.estimators.profiles import LevelProfile
+from mixedrec.estimators.record import Record
+from mixedrec.estimators.uncertainty import EffectErrors
+from mixedrec.solver.posterior import Posterior
+from mixedrec.solver.rows import Array, Membership, Rows, random_part
 
 _BATCH_CELLS = 2**21
 
 
-def level_profiles(record: Record, factor: int, rows: Rows | None, term: str | None) -> Rows:
-    """Return one row per level, whose prediction is its score. Factors that play no part have zeros."""
-    spec, size = record.spec, len(record.spec.random[factor].levels)
-    x = np.ones((size, spec.fixed.width))
-    z = [Membership(np.zeros(size, dtype=np.int32), np.zeros((size, len(f.names)))) for f in spec.random]
-    if term is not None:
-        unit = np.eye(len(spec.random[factor].names))[record.term_index(factor, term)]
-        z[factor] = Membership(np.arange(size), np.tile(unit, (size, 1)))
-        return Rows(np.zeros(size), x * [name == term for name in spec.fixed.names], tuple(z))
-    if rows is None:
-        if not (spec.fixed.is_intercept and is_intercept(spec.random[factor])):
-            raise MixedrecError("Scores need the covariates, and this model holds no rows. Pass data=.")
-        z[factor] = Membership(np.arange(size), np.ones((size, 1)))
-        return Rows(np.zeros(size), x, tuple(z))
-    codes = codes_of(rows, factor)
-
-    def typical(matrix: Array) -> Array:
-        columns = [value_per_level(codes, size, column) for column in matrix.T]
-        absent = np.bincount(codes, minlength=size) == 0
-        means = [np.average(column, weights=rows.weights) for column in matrix.T]
-        filled = [
-            np.where(absent | (c is None), m, 0 if c is None else c)
-            for c, m in zip(columns, means, strict=True)
-        ]
-        return np.array(filled).reshape(len(filled), size).T
-
-    for index, other in enumerate(spec.random):
-        own: Any = np.arange(size) if index == factor else None
-        if not other.spread and len(other.levels) < size:
-            own = value_per_level(codes, size, codes_of(rows, index) + 1)
-            own = None if own is None else own - 1
-        if own is not None:
-            values = entries(rows.z[index])[2]
-            z[index] = Membership(own, np.ones((size, 1)) if values is None else typical(values))
-    return Rows(np.zeros(size), x if spec.fixed.is_intercept else typical(rows.x), tuple(z))
+def slope_profile(record: Record, factor: int, term: str, raw_means: Array) -> LevelProfile:
+    """Return the rows whose predictions are one slope of each level, with its fixed part."""
+    size, k = record.effects[factor].shape
+    x = np.tile([float(name == term) for name in record.spec.fixed.names], (size, 1))
+    unit = np.tile(np.eye(k)[record.term_index(factor, term)], (size, 1))
+    return LevelProfile(raw_means, np.ones(size), x, {factor: Membership(np.arange(size), unit)})
 
 
 @dataclass(frozen=True, eq=False)
 class LevelScores:
-    """The scores of `profiles`. `covariances` holds the levels' own, for the factors that play a part."""
+    """The `values` of a profile's `rows`, in which the `factors` play a part."""
 
     record: Record
-    mixed: Any
-    profiles: Rows
+    errors: EffectErrors
+    rows: Rows
+    factors: list[int]
     values: Array
-    covariances: dict[int, Array]
 
     @classmethod
-    def of(cls, fit: Any, profiles: Rows) -> LevelScores:
-        record, effects = fit.record, list(fit.record.effects)
-        used = [f for f, z in enumerate(profiles.z) if np.any(entries(z)[2])]
-        covariances = {f: fit.level_covariances(f) for f in used}
-        for f in used if record.method == "moments" else ():
-            share = record.covariances[f] / np.maximum(record.covariances[f] + covariances[f], 1e-300)
-            effects[f], covariances[f] = effects[f] * share[:, 0], covariances[f] * share
-        try:
-            mixed = getattr(fit, "mixed_fit", None)
-        except MixedrecError:
-            mixed = None
+    def of(cls, fit: Fitted, profile: LevelProfile) -> LevelScores:
+        record, errors, rows = fit.record, fit.effect_errors, profile.rows(fit.spec)
+        effects = record.effects
+        if record.method == "moments":
+            effects, errors = _shrunk(fit)
+        elif errors is None:
+            errors = EffectErrors.independent(record, [fit.level_covariances(f) for f in range(len(effects))])
         return cls(
-            record, mixed, profiles, linear_predictor(profiles, record.predictor.beta, effects), covariances
+            record, errors, rows, list(profile.z), linear_predictor(rows, record.predictor.beta, effects)
         )
 
     def se(self, levels: np.ndarray) -> Array:
-        if self.mixed is None:
-            return self.independent_se(levels)
-        return np.sqrt(np.maximum(self.mixed.posterior.prediction_variance(self.profiles[levels]), 0))
+        return np.sqrt(self.errors.variance(self.record, self.rows[levels]))
 
-    def independent_se(self, levels: np.ndarray) -> Array:
-        """Return the standard errors if the effects had no covariances with each other."""
-        rows = self.profiles[levels]
-        x = rows.x[:, self.record.kept]
-        variance = np.vecdot(x @ self.record.cov_beta, x)
-        for f, covariance in self.covariances.items():
-            _, codes, values = entries(rows.z[f])
-            variance += np.einsum("na,nab,nb->n", np.asarray(values), covariance[codes], np.asarray(values))
-        return np.sqrt(variance)
+    def draw(
+        self, levels: np.ndarray, total: int, posterior: Posterior | None, rng: np.random.Generator
+    ) -> Iterator[Array]:
+        """Yield plausible true scores, (draws, levels), up to a shift that all levels share.
 
-    def draw(self, levels: np.ndarray, total: int, joint: bool, rng: np.random.Generator) -> Iterator[Array]:
-        """Yield plausible true scores, (draws, levels), up to a shift that all levels share."""
-        record, rows, values = self.record, self.profiles[levels], self.values[levels]
-        x = rows.x[:, record.kept] - rows.x[0, record.kept]
-        parts, roots = [], []
-        for f, covariance in self.covariances.items():
-            _, codes, numbers = entries(rows.z[f])
-            needed, own = np.unique(codes, return_inverse=True)
-            parts.append(Membership(codes if joint else own, numbers))
-            roots.append(square_root(covariance[needed]))
+        They come from `errors`, unless the fit's `posterior` is given.
+        """
+        record, rows, values = self.record, self.rows[levels], self.values[levels]
+        shared, own = self.errors.loadings(record, rows)
+        own = own[:, np.unique(own.indices[own.data != 0])]
+        some_tie = any(record.covariances[f].diagonal().min() < 1e-12 * record.scale for f in self.factors)
         step = max(_BATCH_CELLS // len(self.values), 1)
         for start in range(0, total, step):
             count = min(step, total - start)
-            if joint:
-                beta, errors = self.mixed.posterior.draw(count, rng, list(self.covariances))
+            if posterior is None:
+                drawn = own @ rng.standard_normal((own.shape[1], count))
+                drawn += (shared - shared[0]) @ rng.standard_normal((shared.shape[1], count))
             else:
-                beta = square_root(record.cov_beta) @ rng.standard_normal((len(record.kept), count))
-                errors = [times(root, rng.standard_normal((*root.shape[:2], count))) for root in roots]
-            drawn = (values - values[0])[:, None] + (x @ beta if x.any() else np.zeros(count))
-            for z, error in zip(parts, errors, strict=True):
-                drawn += picked_effects(z, error)
-            if not all(root.any() for root in roots):  # levels that cannot differ take ranks at random
+                beta, errors = posterior.draw(count, rng, self.factors)
+                drawn = (rows.x - rows.x[0])[:, record.kept] @ beta
+                for factor, error in zip(self.factors, errors, strict=True):
+                    drawn += random_part(rows.z[factor], error)
+            drawn += (values - values[0])[:, None]
+            if some_tie:  # levels that cannot differ take ranks at random
                 drawn += 1e-9 * np.sqrt(record.scale) * rng.standard_normal(drawn.shape)
             yield drawn.T
+
+
+def _shrunk(fit: Fitted) -> tuple[tuple[Array, ...], EffectErrors]:
+    """Shrink the effects of moments, which are plain means, by their own variances."""
+    record = fit.record
+    noises = [fit.level_covariances(f) for f in range(len(record.effects))]
+    shares = [g / np.maximum(g + noise, 1e-300) for g, noise in zip(record.covariances, noises, strict=True)]
+    errors = EffectErrors.independent(record, [s * noise for s, noise in zip(shares, noises, strict=True)])
+    if (raw := fit.effect_errors) is not None:
+        through_beta = np.concatenate(shares)[:, 0] * raw.shared[:, : len(record.beta)]
+        errors = replace(errors, fixed_root=raw.fixed_root, shared=through_beta)
+    return tuple(effects * s[:, 0] for effects, s in zip(record.effects, shares, strict=True)), errors

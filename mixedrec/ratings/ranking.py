@@ -10,27 +10,28 @@ import pandas as pd
 
 from mixedrec.data import lookup
 from mixedrec.errors import MixedrecError
+from mixedrec.estimators.fitted import Fitted
+from mixedrec.estimators.predictor import Bounds, read_bounds
+from mixedrec.estimators.profiles import LevelProfile, level_profile
+from mixedrec.formula import RandomSpec
 from mixedrec.formula.grouping import find
 from mixedrec.formula.table import as_table
 from mixedrec.inference.contrasts import require_level
-from mixedrec.ratings.factors import (
-    codes_of,
-    level_means,
-    record_of,
-    require_count,
-    rows_of,
-    user_and_item,
-)
-from mixedrec.ratings.level_scores import LevelScores, level_profiles
-from mixedrec.solver.rows import Array, Rows
+from mixedrec.ratings.factors import codes_of, is_intercept, record_of, require_count, rows_of, user_and_item
+from mixedrec.ratings.level_scores import LevelScores, slope_profile
+from mixedrec.ratings.scale import to_ratings
+from mixedrec.solver.posterior import Posterior
+from mixedrec.solver.rows import Array, Membership
 
-_MOST_ROWS_FOR_JOINT = 200_000
+_COLUMNS = ("n", "raw_mean", "score", "se", "rank", "rank_lower", "rank_upper", "p_top", "top_k")
+# With more levels than this, those that cannot reach the rows shown are left out of the draws.
+_MOST_ALWAYS_DRAWN = 1000
 # Two levels whose ranges of this many standard errors do not meet swap places under 3 times in a million.
 _REACH = 4.6
 
 
 def leaderboard(
-    fit: Any,
+    fit: Fitted,
     group: str | None = None,
     top: int | None = 10,
     *,
@@ -43,6 +44,7 @@ def leaderboard(
     alpha: float = 0.05,
     draws: int | None = None,
     joint: bool | None = None,
+    bounds: Bounds = None,
     seed: int = 0,
 ) -> pd.DataFrame:
     """Rank the levels of a factor.
@@ -60,7 +62,7 @@ def leaderboard(
     labels : str, mapping or Series, optional
         A column of `data`, such as ``"title"``, or a label for each ID.
     data : DataFrame, optional
-        Holds `labels`. For a fit without rows, it also gives the raw means and the covariates.
+        Holds `labels`. For a fit on Dask or saved in format 1, it also gives raw means and covariates.
     term : str, optional
         Rank by this slope, fixed part included, in place of the score.
     k : int, optional
@@ -72,66 +74,76 @@ def leaderboard(
     draws : int, optional
         By default 1,000, and down to 200 for very many levels.
     joint : bool, optional
-        Draw all effects jointly, or each level alone. The default is joint, unless the fit has no rows, is
-        by moments, or is iterative with over 200,000 rows. The result's ``attrs`` say which ran.
+        True draws from the exact joint distribution of all effects, which on large crossed designs is slow
+        and needs the rows. The default leaves out their weakest covariances there, as a saved model must.
+        ``attrs["joint"]`` says whether the draws were exact.
+    bounds : (low, high), optional
+        Clip the scores, after ranking; by default to the range of the fitted ratings. Slopes are never
+        clipped, and ``(None, None)`` turns clipping off.
     seed : int
 
     Returns
     -------
     DataFrame
-        Indexed by ID: ``n``, ``raw_mean``, ``score``, ``se``, ``rank``, ``rank_lower``, ``rank_upper`` and
-        ``p_top``, after the labels if any.
+        Indexed by ID: ``n``, ``raw_mean``, ``score``, ``se``, ``rank``, ``rank_lower``, ``rank_upper``,
+        ``p_top`` and the ``top_k`` to which it refers, after the labels if any.
     """
     record = record_of(fit, "A leaderboard")
     require_level(alpha)
+    read_bounds(bounds)
     factor = record.factor_index(user_and_item(record.spec)[1] if group is None else group)
     spec = record.spec.random[factor]
     if spec.spread:
         raise MixedrecError(f"{spec.name} is not a grouping factor, so it has no levels to rank.")
     top = None if top is None else require_count(top, "top")
     k = require_count((top or 10) if k is None else k, "k")
-    rows = _rows(fit, factor, data)
-    scores = LevelScores.of(fit, level_profiles(record, factor, rows, term))
+    profile = _profile(fit, factor, data, term)
+    scores = LevelScores.of(fit, profile)
     competing = (record.counts[factor] >= require_count(min_n, "min_n", 0)).nonzero()[0]
     if not len(competing):
         raise MixedrecError(f"No level of {spec.name} has {min_n} rows. Lower min_n.")
-    if joint and scores.mixed is None:
-        raise MixedrecError("Joint draws need a mixed fit that still has its rows. Leave out joint=True.")
-    if joint is None:
-        joint = scores.mixed is not None and (fit.solver != "iterative" or fit.nobs <= _MOST_ROWS_FOR_JOINT)
+    posterior = _posterior(fit) if joint and not scores.errors.exact else None
     draws = int(np.clip(1e8 // len(spec.levels), 200, 1000)) if draws is None else draws
     sign = 1 if worst else -1
     keys = sign * scores.values[competing]
     order = keys.argsort(kind="stable")
     shown = order[:top]
     draws, rng = require_count(draws, "draws", 20), np.random.default_rng(seed)
-    rivals = np.arange(len(keys)) if joint else _rivals(keys, scores.independent_se(competing), shown)
-    batches = (sign * batch for batch in scores.draw(competing[rivals], draws, joint, rng))
+    everyone = posterior is not None or len(keys) <= _MOST_ALWAYS_DRAWN
+    rivals = np.arange(len(keys)) if everyone else _rivals(keys, scores.se(competing), shown)
+    batches = (sign * batch for batch in scores.draw(competing[rivals], draws, posterior, rng))
     lower, upper, p_top = _rank_summary(batches, rivals.searchsorted(shown), draws, alpha, k)
     levels, rank = competing[shown], keys[order].searchsorted(keys[shown]) + 1
-    means = np.full(len(spec.levels), np.nan)
-    if rows is not None:
-        if top is not None:
-            rows = rows[rows_of(codes_of(rows, factor), len(means), levels)]
-        means = level_means(codes_of(rows, factor), len(means), rows.y, rows.weights)
+    score = scores.values[levels] if term is not None else to_ratings(fit, scores.values[levels], bounds)
+    values = record.counts[factor][levels], profile.raw_means[levels], score, scores.se(levels)
+    ranks = rank, np.minimum(lower, rank), np.maximum(upper, rank), p_top, k
     columns = {} if labels is None else _labels(spec, labels, data, levels)
-    columns |= {"n": record.counts[factor][levels], "raw_mean": means[levels]}
-    columns |= {"score": scores.values[levels], "se": scores.se(levels), "rank": rank}
-    columns |= {"rank_lower": np.minimum(lower, rank), "rank_upper": np.maximum(upper, rank), "p_top": p_top}
-    board = pd.DataFrame(columns, index=spec.levels[levels])
-    board.attrs.update(joint=bool(joint), draws=draws, k=k)
+    board = pd.DataFrame(columns | dict(zip(_COLUMNS, values + ranks, strict=True)), spec.levels[levels])
+    board.attrs.update(joint=bool(joint or scores.errors.exact), draws=draws, k=k)
     return board
 
 
-def _rows(fit: Any, factor: int, data: Any) -> Rows | None:
-    try:
-        return fit.design.rows
-    except MixedrecError:
-        spec = fit.record.spec
-        if data is None or not all(column in as_table(data) for column in spec.columns):
-            return None
-    rows = spec.encode(data, response=True, drop=True)
-    return rows[(codes_of(rows, factor) >= 0).nonzero()[0]]
+def _posterior(fit: Fitted) -> Posterior:
+    if fit.record.method == "moments" or (mixed := getattr(fit, "mixed_fit", None)) is None:
+        raise MixedrecError("Joint draws need a mixed fit that still has its rows. Leave out joint=True.")
+    return mixed.posterior
+
+
+def _profile(fit: Fitted, factor: int, data: Any, term: str | None) -> LevelProfile:
+    spec, profile = fit.spec, fit.level_profile(factor)
+    if profile is None and data is not None and all(column in as_table(data) for column in spec.columns):
+        rows = spec.encode(data, response=True, drop=True)
+        profile = level_profile(spec, factor, rows[(codes_of(rows, factor) >= 0).nonzero()[0]])
+    size = len(spec.random[factor].levels)
+    raw_means = np.full(size, np.nan) if profile is None else profile.raw_means
+    if term is not None:
+        return slope_profile(fit.record, factor, term, raw_means)
+    if profile is not None:
+        return profile
+    if not (spec.fixed.is_intercept and is_intercept(spec.random[factor])):
+        raise MixedrecError("Scores need the covariates, and this model holds no rows. Pass data=.")
+    ones = np.ones((size, 1))
+    return LevelProfile(raw_means, ones[:, 0], ones, {factor: Membership(np.arange(size), ones)})
 
 
 def _rivals(keys: Array, se: Array, shown: np.ndarray) -> np.ndarray:
@@ -164,7 +176,7 @@ def _rank_summary(
     return ends[:, tail - 1], ends[:, -tail], hits / draws
 
 
-def _labels(spec: Any, labels: Any, data: Any, levels: np.ndarray) -> dict[str, Any]:
+def _labels(spec: RandomSpec, labels: Any, data: Any, levels: np.ndarray) -> dict[str, Any]:
     if isinstance(labels, Mapping | pd.Series):
         given = labels if isinstance(labels, pd.Series) else pd.Series(dict(labels))
         nested = isinstance(spec.levels, pd.MultiIndex)
@@ -179,6 +191,5 @@ def _labels(spec: Any, labels: Any, data: Any, levels: np.ndarray) -> dict[str, 
     at = at[given.take(at).notna().to_numpy()][::-1]
     source = np.full(len(spec.levels), -1)
     source[codes[at]] = at
-    taken = ("n", "raw_mean", "score", "se", "rank", "rank_lower", "rank_upper", "p_top", None)
-    name = "label" if given.name in taken else given.name
+    name = "label" if given.name in (*_COLUMNS, None) else given.name
     return {name: given.reset_index(drop=True).reindex(source[levels]).array}

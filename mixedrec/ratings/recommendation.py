@@ -1,8 +1,8 @@
 """Top-N lists without a users x items matrix.
 
-A prediction splits into a[user] + b[item] + c[user's class, item's class], where a class holds the IDs that
-agree on the columns of the terms involving both sides. Without such terms c is zero, and a user's list is
-the start of one common order, less what they have rated.
+On the link scale, a prediction splits into a[user] + b[item] + c[user's class, item's class],
+where a class holds the IDs that agree on the columns of the terms involving both sides. Without such terms c
+is zero, and a user's list is the start of one common order, less what they have rated.
 """
 
 from __future__ import annotations
@@ -15,10 +15,11 @@ import pandas as pd
 from scipy import sparse
 
 from mixedrec.errors import MixedrecError
-from mixedrec.estimators.predictor import Bounds, clip, read_bounds
+from mixedrec.estimators.predictor import Bounds, read_bounds
 from mixedrec.formula.table import as_table, find_gaps
 from mixedrec.ratings.catalogue import Catalogue
 from mixedrec.ratings.factors import require_count
+from mixedrec.ratings.scale import AnyFit, to_ratings
 from mixedrec.solver.limits import require_memory
 from mixedrec.solver.rows import Array, Codes
 
@@ -26,7 +27,7 @@ _CHUNK_CELLS = 2**21
 
 
 def recommend(
-    fit: Any,
+    fit: AnyFit,
     data: Any,
     users: Any = None,
     n: int = 10,
@@ -55,7 +56,8 @@ def recommend(
     at : mapping, optional
         Values for the other covariates; by default their mean or commonest level in `data`.
     bounds : (low, high), optional
-        Clip the scores, after ranking.
+        Clip the scores, after ranking; by default to the range of the fitted ratings. ``(None, None)``
+        turns clipping off.
     user, item : str, optional
         The ID columns, if their names and order do not tell.
 
@@ -98,7 +100,7 @@ def recommend(
             "user": catalogue.users.ids.take(wanted[owners]),
             "item": catalogue.items.ids.take(chosen),
             "rank": ranks + 1,
-            "score": clip(scores, bounds),
+            "score": to_ratings(fit, scores, bounds),
         }
     )
 

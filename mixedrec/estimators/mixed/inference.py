@@ -21,7 +21,7 @@ from mixedrec.inference.type3 import type3_table
 from mixedrec.solver.rows import Array
 
 if TYPE_CHECKING:
-    from mixedrec.estimators.fitted import Record
+    from mixedrec.estimators.record import Record
     from mixedrec.inference.bootstrap import Bootstrap
     from mixedrec.inference.fit import MixedFit
 
@@ -58,7 +58,7 @@ class InferenceMethods:
         return variances.term_shares(self.mixed_fit)
 
     @cached_property
-    def _variance_errors(self: Any) -> Array:
+    def _variance_se(self: Any) -> Array:
         if not self.constrained:
             return variances.variance_errors(self.mixed_fit)
         errors = np.full(len(self.params) - self.k_fe + 1, np.nan)
@@ -69,7 +69,7 @@ class InferenceMethods:
         """Compute all that should work without the rows."""
         self.tester("normal")
         self.tester("normal" if self.constrained else "satterthwaite")
-        for name in ("fixed_columns", "_shares", "_variance_errors", "bse"):
+        for name in ("fixed_columns", "_shares", "_variance_se", "bse"):
             getattr(self, name)
 
     def free_fit(self, what: str) -> MixedFit:
@@ -197,7 +197,7 @@ class InferenceMethods:
     @property
     def bse_re(self) -> Array:
         """Standard errors of ``cov_re``'s lower triangle and ``vcomp``, in their units; NaN on a boundary."""
-        return self._variance_errors[self.model.packing.order]
+        return self._variance_se[self.model.packing.order]
 
     def variance_table(self) -> pd.DataFrame:
         """Return every variance, by group and term, with its se, sd, share and correlations.
@@ -207,7 +207,7 @@ class InferenceMethods:
         """
         record = self.record
         return variances.variance_table(
-            record.spec, record.covariances, record.scale, self._variance_errors, self._shares
+            record.spec, record.covariances, record.scale, self._variance_se, self._shares
         )
 
     def icc(self) -> pd.Series:

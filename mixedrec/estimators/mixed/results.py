@@ -14,17 +14,20 @@ from statsmodels.regression import mixed_linear_model as upstream
 
 from mixedrec.data.distributed import is_partitioned
 from mixedrec.errors import MixedrecError
-from mixedrec.estimators.fitted import Fitted, Record, response_range
-from mixedrec.estimators.mixed import stock
+from mixedrec.estimators.fitted import Fitted
+from mixedrec.estimators.mixed import error_sources, stock
 from mixedrec.estimators.mixed.inference import InferenceMethods
 from mixedrec.estimators.mixed.likelihood import Likelihood
 from mixedrec.estimators.predictor import Bounds, clip
+from mixedrec.estimators.record import Record, response_range
+from mixedrec.estimators.saving import load
+from mixedrec.estimators.uncertainty import EffectErrors, VarianceErrors
 from mixedrec.formula import Design
 from mixedrec.formula.table import refuse_partitioned
 from mixedrec.inference.fit import MixedFit
 from mixedrec.solver.estimates import Estimates
 from mixedrec.solver.identifiability import undetermined_factors
-from mixedrec.solver.rows import Array
+from mixedrec.solver.rows import Array, Rows
 
 if TYPE_CHECKING:
     from mixedrec.estimators.mixed.model import MixedLM
@@ -118,6 +121,19 @@ class MixedLMResults(InferenceMethods, Fitted, upstream.MixedLMResults):
             self._level_covariances[factor] = self.mixed_fit.posterior.level_covariances(factor)
         return self._level_covariances[factor]
 
+    @cached_property
+    def effect_errors(self) -> EffectErrors:
+        return error_sources.effect_errors(self.mixed_fit, self.local_rows)
+
+    @cached_property
+    def variance_errors(self) -> VarianceErrors | None:
+        return error_sources.variance_errors(self.mixed_fit, self.tester()) if self.use_t else None
+
+    def prediction_variance(self, rows: Rows) -> Array:
+        if self._fit is None:
+            return super().prediction_variance(rows)
+        return self._fit.posterior.prediction_variance(rows)
+
     @property
     def singular_note(self) -> str:
         names = [
@@ -125,7 +141,8 @@ class MixedLMResults(InferenceMethods, Fitted, upstream.MixedLMResults):
         ]
         return (
             f"The fit is singular, which is a valid result: the random effects of {' and '.join(names)} are "
-            "estimated to have a variance of zero or a perfect correlation."
+            "estimated to have a variance of zero or a perfect correlation. Whether a term can be dropped "
+            "was not tested; mr.anova on the two fits tests that."
         )
 
     @property
@@ -211,12 +228,15 @@ class MixedLMResults(InferenceMethods, Fitted, upstream.MixedLMResults):
         return profile
 
     def remove_data(self) -> None:
-        """Let go of the rows. The summary, tests of coefficients, `effects` and `predict` keep working."""
+        """Let go of the rows. The summary, tests of coefficients, and all that a saved model does, remain."""
         if self._fit is None:
             return
         self._keep_inference()
         for factor in range(len(self.record.effects)):
             self.level_covariances(factor)
+            self.level_profile(factor)
+        for name in ("effect_errors", "variance_errors"):
+            getattr(self, name)
         for name in ("fittedvalues", "resid", "_likelihood"):
             self.__dict__.pop(name, None)
         self.model, self._fit = self.model.without_rows(), None
@@ -228,10 +248,8 @@ class MixedLMResults(InferenceMethods, Fitted, upstream.MixedLMResults):
             self.remove_data()
 
     @classmethod
-    def load(cls, fname: str | PathLike[str]) -> Fitted:
+    def load(cls, fname: str | PathLike[str]) -> Any:
         """Read a file written by `save`."""
-        from mixedrec.estimators.saving import load
-
         return load(fname)
 
 

@@ -1,0 +1,225 @@
+"""Format 2 of saved models, which docs/saving.md defines. Its keys are fixed, whatever classes are called."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from os import PathLike
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from mixedrec.errors import MixedrecError
+from mixedrec.estimators.archive import write_archive
+from mixedrec.estimators.predictor import GAUSSIAN, Family
+from mixedrec.estimators.profiles import LevelProfile
+from mixedrec.estimators.record import Record
+from mixedrec.estimators.uncertainty import EffectErrors, VarianceErrors
+from mixedrec.formula import Spec
+from mixedrec.formula.values import dump, restore
+from mixedrec.solver.rows import Array, Membership
+
+FORMAT = 2
+# The "fit" part of a file, with its arrays in place.
+Tree = dict[str, Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Contents:
+    """All that a mixed or moments model has without its rows. See `Fitted` for the parts."""
+
+    record: Record
+    level_covariances: Sequence[Array]
+    profiles: Sequence[LevelProfile | None]
+    effect_errors: EffectErrors | None
+    variance_errors: VarianceErrors | None
+    notes: Sequence[str]
+
+
+def write(path: str | PathLike[str], spec: Spec, tree: Tree) -> None:
+    state, arrays = spec.to_state()
+    document = {"program": "mixedrec", "format": FORMAT, "spec": state, "fit": _pack(tree, "fit", arrays)}
+    write_archive(path, document, arrays)
+
+
+def _pack(value: Any, name: str, arrays: dict[str, np.ndarray]) -> Any:
+    """Return JSON, moving each array into `arrays` under its place in the tree."""
+    if isinstance(value, Mapping):
+        return {key: _pack(item, f"{name}/{key}", arrays) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_pack(item, f"{name}/{index}", arrays) for index, item in enumerate(value)]
+    if isinstance(value, np.ndarray):
+        arrays[name] = np.ascontiguousarray(value)
+        return {"array": name}
+    return {"ids": dump(value, arrays)} if isinstance(value, pd.Index) else dump(value, arrays)
+
+
+def unpack(value: Any, arrays: Mapping[str, np.ndarray]) -> Any:
+    """Return the tree of a file's "fit" part."""
+    match value:
+        case {"array": _} | {"float": _}:
+            return restore(value, arrays)
+        case {"ids": ids}:
+            return restore(ids, arrays)
+        case dict():
+            return {key: unpack(item, arrays) for key, item in value.items()}
+        case list():
+            return [unpack(item, arrays) for item in value]
+    return value
+
+
+def common_parts(
+    method: str,
+    nobs: int,
+    n_dropped: int,
+    scale: float,
+    observed_range: tuple[float, float] | None,
+    statistics: Mapping[str, Any],
+    notes: Sequence[str],
+    family: Family = GAUSSIAN,
+) -> Tree:
+    """Return the parts that the files of all estimators have."""
+    return {
+        "method": method,
+        "family": {"name": family.name, "link": family.link},
+        "rows": {"used": nobs, "dropped": n_dropped},
+        "response": {"range": observed_range, "categories": None},
+        "parameters": {"residual_variance": scale},
+        "noise": None,
+        "latent": None,
+        "statistics": statistics,
+        "notes": list(notes),
+    }
+
+
+def require_known(tree: Tree) -> None:
+    """Refuse a model with parts that this version would ignore, and so predict wrongly without."""
+    family = Family(tree["family"]["name"], tree["family"]["link"])
+    unknown = [f"the {family.name} family with the {family.link} link"] * (family != GAUSSIAN)
+    unknown += [f"a {name} part" for name in ("noise", "latent") if tree[name] is not None]
+    unknown += [f"the parameter {name}" for name in tree["parameters"] if name != "residual_variance"]
+    if unknown:
+        raise MixedrecError(f"it has {unknown[0]}, which this version cannot use. Upgrade mixedrec.")
+
+
+def read_range(tree: Tree) -> tuple[float, float] | None:
+    if tree["response"]["range"] is None:
+        return None
+    low, high = map(float, tree["response"]["range"])
+    return low, high
+
+
+def checked(array: Any, shape: tuple[int, ...], kinds: str = "f") -> Any:
+    """Return a finite array of this shape, or raise the ValueError that marks a damaged file."""
+    if array.shape != shape or array.dtype.kind not in kinds or not np.isfinite(array).all():
+        raise ValueError("the estimates do not match the formula")
+    return array
+
+
+def from_contents(contents: Contents) -> Tree:
+    record, errors, variances = contents.record, contents.effect_errors, contents.variance_errors
+    sizes = record.nobs, record.n_dropped, record.scale, record.observed_range
+    tree = common_parts(record.method, *sizes, record.facts, contents.notes, record.family)
+    tree["predicts_random"] = record.random_by_default
+    tree["fixed"] = {"columns": record.kept, "estimates": record.beta, "covariance": record.cov_beta}
+    tree["factors"] = [
+        {
+            "covariance": record.covariances[f],
+            "effects": record.effects[f],
+            "effect_covariances": contents.level_covariances[f],
+            "counts": record.counts[f],
+            "folded_in": record.n_folded[f] if record.n_folded else 0,
+            "profile": profile
+            and {
+                "raw_means": profile.raw_means,
+                "weights": profile.weights,
+                "x": profile.x,
+                "z": [{"factor": g, "levels": z.codes, "values": z.values} for g, z in profile.z.items()],
+            },
+        }
+        for f, profile in enumerate(contents.profiles)
+    ]
+    tree["effect_errors"] = errors and {
+        "fixed": errors.fixed_root,
+        "shared": errors.shared,
+        "own": {"values": errors.own.data, "columns": errors.own.indices, "row_starts": errors.own.indptr},
+        "exact": errors.exact,
+    }
+    tree["variance_errors"] = variances and {
+        "derivatives": variances.derivatives,
+        "row_information": variances.row_information,
+        "covariance": variances.covariance,
+        "df_floor": variances.df_floor,
+        "fixed_derivatives": variances.fixed_derivatives,
+        "fixed_covariance": variances.fixed_covariance,
+    }
+    return tree
+
+
+def to_contents(spec: Spec, tree: Tree) -> Contents:
+    """Undo `from_contents`, checking every part against the formula."""
+    fixed, p = tree["fixed"], len(tree["fixed"]["columns"])
+    factors = [
+        (own, len(f.levels), len(f.names)) for own, f in zip(tree["factors"], spec.random, strict=True)
+    ]
+    record = Record(
+        method=tree["method"],
+        spec=spec,
+        kept=checked(fixed["columns"], (p,), "iu"),
+        beta=checked(fixed["estimates"], (p,)),
+        cov_beta=checked(fixed["covariance"], (p, p)),
+        scale=tree["parameters"]["residual_variance"],
+        covariances=tuple(checked(own["covariance"], (k, k)) for own, _, k in factors),
+        effects=tuple(checked(own["effects"], (n, k)) for own, n, k in factors),
+        counts=tuple(checked(own["counts"], (n,), "iu") for own, n, _ in factors),
+        nobs=tree["rows"]["used"],
+        n_dropped=tree["rows"]["dropped"],
+        random_by_default=tree["predicts_random"],
+        observed_range=read_range(tree),
+        n_folded=tuple(int(own["folded_in"]) for own, _, _ in factors),
+        facts=tree["statistics"],
+    )
+    in_order = (np.diff(record.kept, prepend=-1, append=spec.fixed.width) > 0).all()
+    if not (record.scale >= 0 and record.nobs > 0 and in_order):
+        raise ValueError("impossible estimates")
+    return Contents(
+        record,
+        [checked(own["effect_covariances"], (n, k, k)) for own, n, k in factors],
+        [own["profile"] and _profile(record, own["profile"], n) for own, n, _ in factors],
+        tree["effect_errors"] and _effect_errors(record, tree["effect_errors"]),
+        tree["variance_errors"] and _variance_errors(record, tree["variance_errors"]),
+        tree["notes"],
+    )
+
+
+def _profile(record: Record, part: Tree, n: int) -> LevelProfile:
+    z = {}
+    for own in part["z"]:
+        size, k = record.effects[own["factor"]].shape
+        z[own["factor"]] = Membership(checked(own["levels"], (n,), "i"), checked(own["values"], (n, k)))
+        if not -1 <= own["levels"].min() <= own["levels"].max() < size:
+            raise ValueError("a level that does not exist")
+    x = checked(part["x"], (n, record.spec.fixed.width))
+    return LevelProfile(part["raw_means"].reshape(n), checked(part["weights"], (n,)), x, z)
+
+
+def _effect_errors(record: Record, part: Tree) -> EffectErrors:
+    p, size, own = len(record.beta), sum(effects.size for effects in record.effects), part["own"]
+    matrix = sparse.csr_array((own["values"], own["columns"], own["row_starts"]), shape=(size, size))
+    matrix.check_format()
+    shared = checked(part["shared"], (size, max(part["shared"].shape[1], p)))
+    return EffectErrors(checked(part["fixed"], (p, p)), shared, matrix, part["exact"])
+
+
+def _variance_errors(record: Record, part: Tree) -> VarianceErrors:
+    p, m, shapes = len(record.beta), len(part["covariance"]) - 1, [g.shape for g in record.covariances]
+    return VarianceErrors(
+        [checked(own, (m, *shape)) for own, shape in zip(part["derivatives"], shapes, strict=True)],
+        [checked(own, shape) for own, shape in zip(part["row_information"], shapes, strict=True)],
+        checked(part["covariance"], (m + 1, m + 1)),
+        float(part["df_floor"]),
+        checked(part["fixed_derivatives"], (m + 1, p, p)),
+        checked(part["fixed_covariance"], (m + 1, m + 1)),
+    )
