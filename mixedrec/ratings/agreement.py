@@ -25,7 +25,7 @@ from scipy import sparse, special
 
 from mixedrec.data.roles import find_roles, list_names
 from mixedrec.errors import MixedrecError
-from mixedrec.estimators import mixedlm
+from mixedrec.estimators import mixedlm, moments
 from mixedrec.estimators.fitted import Fitted, Record
 from mixedrec.formula import ratings_formula
 from mixedrec.inference.contrasts import require_level
@@ -124,9 +124,9 @@ def reliability(
     require_level(alpha)
     if isinstance(fit, pd.DataFrame):
         rater, target, rating = find_roles(fit.columns, rater, target)
-        return reliability(
-            mixedlm(ratings_formula(rating, rater, target), fit).fit(), target, rater, alpha=alpha
-        )
+        # Where all raters agree there is no likelihood to maximise, and moments need none.
+        unanimous = fit.groupby(target, observed=True)[rating].nunique().max() == 1
+        fit = (moments if unanimous else mixedlm)(ratings_formula(rating, rater, target), fit).fit()
     record, design = record_of(fit, "Reliability"), fit.design
     if sloped := [factor.name for factor in record.spec.random if not is_intercept(factor)]:
         raise MixedrecError(f"An ICC needs random intercepts only, and {sloped[0]} has a random slope.")

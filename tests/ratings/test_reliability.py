@@ -140,6 +140,7 @@ def test_perfect_agreement_and_consistency(model):
         found = mr.reliability(model(F, data).fit())
         assert (found.table[["icc", "lower", "upper"]] == 1).all(axis=None)
         assert found.raters_needed(0.99) == 1
+        assert (mr.reliability(data).table.icc == 1).all()
     found, t, r = icc(F, same.eval("rating = rating + user"), model), np.arange(6) ** 2, np.arange(4)
     assert found["ICC(3,1)"] == pytest.approx(1)
     assert found["ICC(2,1)"] == pytest.approx(t.var(ddof=1) / (t.var(ddof=1) + r.var(ddof=1)), rel=1e-3)
