@@ -17,8 +17,10 @@ ROWS = RNG.normal(size=(3, 65))
     [
         lambda fit: fit.cov_params(),
         lambda fit: fit.cov_params(scale=2.0),
-        lambda fit: getattr(fit, "_results", fit).cov_params(r_matrix=ROWS),
-        lambda fit: getattr(fit, "_results", fit).cov_params(r_matrix=ROWS, other=ROWS[:2]),
+        lambda fit: (fit if hasattr(fit, "design") else fit._results).cov_params(r_matrix=ROWS),
+        lambda fit: (fit if hasattr(fit, "design") else fit._results).cov_params(
+            r_matrix=ROWS, other=ROWS[:2]
+        ),
         lambda fit: fit.t_test(ROWS, use_t=False).pvalue,
         lambda fit: fit.wald_test(ROWS, use_f=False, scalar=True).statistic,
         lambda fit: fit.predict(),

@@ -8,6 +8,7 @@ from scipy import sparse
 
 from mixedrec.estimators.ols.numbering import Numbering
 from mixedrec.estimators.ols.predictor import NOT_ESTIMABLE, null_probes
+from mixedrec.estimators.ols.robust import Errors
 from mixedrec.solver.least_squares import LeastSquares
 from mixedrec.solver.rows import Array, Codes, Rows
 
@@ -15,7 +16,7 @@ _MEANS_AT_ONCE = 64
 
 
 def effects_table(
-    numbering: Numbering, solution: LeastSquares, rows: Rows, block: int, scale: float | None
+    numbering: Numbering, solution: LeastSquares, errors: Errors, rows: Rows, block: int, scale: float | None
 ) -> pd.DataFrame:
     """Return each level's effect less the mean of the levels it can be compared with.
 
@@ -31,7 +32,7 @@ def effects_table(
     means = sparse.csr_array((shares, (classes, columns)), (classes.max() + 1, solution.width))
     se = np.full(len(seen), np.nan)
     if scale is not None:
-        se = np.where(shares < 1, np.sqrt(scale * _variances(solution, columns, classes, means)), np.nan)
+        se = np.where(shares < 1, np.sqrt(scale * _variances(errors, columns, classes, means)), np.nan)
     estimate = solution.beta[columns] - (means @ solution.beta)[classes]
     levels = numbering.blocks[block].levels[seen]
     index = levels if levels.nlevels > 1 else levels.rename(numbering.effect_names[block][0])
@@ -50,12 +51,12 @@ def _comparable(numbering: Numbering, solution: LeastSquares, columns: Codes) ->
     return np.argsort(-np.bincount(classes), kind="stable").argsort()[classes]
 
 
-def _variances(solution: LeastSquares, columns: Codes, classes: Codes, means: sparse.csr_array) -> Array:
-    own = solution.variances(sparse.eye_array(solution.width, format="csr")[columns])
-    with_mean = np.zeros(solution.width)
+def _variances(errors: Errors, columns: Codes, classes: Codes, means: sparse.csr_array) -> Array:
+    own = errors.variances(sparse.eye_array(means.shape[1], format="csr")[columns])
+    with_mean = np.zeros(means.shape[1])
     several = np.count_nonzero(np.bincount(classes) > 1)  # these come first
     for start in range(0, several, _MEANS_AT_ONCE):
-        covariances = solution.covariances(means[start : start + _MEANS_AT_ONCE])
+        covariances = errors.covariances(means[start : start + _MEANS_AT_ONCE])
         inside = (classes >= start) & (classes < start + covariances.shape[1])
         with_mean[columns[inside]] = covariances[columns[inside], classes[inside] - start]
     return np.maximum(own - 2 * with_mean[columns] + (means @ with_mean)[classes], 0)

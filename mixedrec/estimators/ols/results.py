@@ -17,7 +17,9 @@ from mixedrec.errors import MixedrecError
 from mixedrec.estimators.fitted import dropped_notes
 from mixedrec.estimators.ols.effects import effects_table
 from mixedrec.estimators.ols.predictor import NOT_ESTIMABLE, DummyPredictor, combine
+from mixedrec.estimators.ols.robust import Errors, Sandwich, checked_options
 from mixedrec.estimators.ols.stock import Effects, StockMethods
+from mixedrec.estimators.ols.summary import summarise
 from mixedrec.estimators.predictor import Bounds, clip, labelled
 from mixedrec.formula import linear_constraint
 from mixedrec.solver.graph import components
@@ -28,7 +30,7 @@ if TYPE_CHECKING:
     from mixedrec.estimators.ols.model import OLS
 
 
-class OLSResults(StockMethods, upstream.OLSResults):
+class OLSResults(StockMethods, upstream.OLSResults, upstream.RegressionResultsWrapper):
     """A least-squares fit. Coefficients that earlier columns determine are NaN, as in R's ``lm``.
 
     Attributes
@@ -41,10 +43,15 @@ class OLSResults(StockMethods, upstream.OLSResults):
         The number of connected parts in the graph of the two largest factors.
     """
 
-    method, cov_type = "OLS", "nonrobust"
+    # statsmodels' diagnostics insist on its wrapper class. Labels are put on here, so nothing is forwarded.
+    __getattribute__, __dir__ = object.__getattribute__, object.__dir__
+
+    method = "OLS"
     nobs = 0  # shadows statsmodels' lazy version, so that it can be set
 
-    def __init__(self, model: OLS, solution: LeastSquares, use_t: bool = True) -> None:
+    def __init__(
+        self, model: OLS, solution: LeastSquares, use_t: bool, cov_type: str, cov_options: dict[str, Any]
+    ) -> None:
         self.model, self.solution, self.numbering = model, solution, model.numbering
         self.design, self.spec = model.design, model.design.spec
         self._cache: dict[str, Any] = {}
@@ -53,6 +60,32 @@ class OLSResults(StockMethods, upstream.OLSResults):
         self.df_model, self.df_resid = self.rank - self.k_constant, self.nobs - self.rank
         self.is_aliased = np.isin(self.numbering.named, solution.aliased)
         self.varcorr: dict[str, pd.DataFrame] = {}
+        self.cov_type, self.cov_options = cov_type, cov_options
+        self.errors: Errors = solution
+        self.df_resid_inference = self.df_resid
+        if cov_type.lower() != "nonrobust":
+            stock = self.stock
+            self.cov_type, self.cov_kwds, self.scale = stock.cov_type, stock.cov_kwds, stock.scale
+            self.df_resid_inference = getattr(stock, "df_resid_inference", self.df_resid)
+            matrix = np.asarray(stock.cov_params()) / (self.scale or 1.0)
+            self.errors = Sandwich(matrix, self.numbering.named[~self.is_aliased])
+
+    def get_robustcov_results(
+        self, cov_type: str = "HC1", use_t: bool | None = None, **options: Any
+    ) -> OLSResults:
+        """Return the same fit with a robust covariance. `options` are the ``cov_kwds`` of ``fit``."""
+        options = checked_options(cov_type, options, self.design)
+        return OLSResults(
+            self.model, self.solution, self.use_t if use_t is None else use_t, cov_type, options
+        )
+
+    @cached_property
+    def fvalue(self) -> float:
+        return self.mse_model / self.mse_resid if self.errors is self.solution else self.stock.fvalue
+
+    @cached_property
+    def f_pvalue(self) -> float:
+        return stats.f.sf(self.fvalue, self.df_model, self.df_resid_inference)
 
     def __repr__(self) -> str:
         return f"<OLS fit of {self.model.formula} on {self.nobs:,} rows>"
@@ -70,7 +103,7 @@ class OLSResults(StockMethods, upstream.OLSResults):
 
     @cached_property
     def bse(self) -> pd.Series:
-        return self._labelled(np.sqrt(self.scale * self.solution.variances(self.picker())))
+        return self._labelled(np.sqrt(self.scale * self.errors.variances(self.picker())))
 
     fe_params = property(lambda self: self.params)
     bse_fe = property(lambda self: self.bse)
@@ -86,7 +119,7 @@ class OLSResults(StockMethods, upstream.OLSResults):
     @property
     def distribution(self) -> Any:
         """The distribution of `tvalues` under the null hypothesis."""
-        return stats.t(self.df_resid) if self.use_t else stats.norm()
+        return stats.t(self.df_resid_inference) if self.use_t else stats.norm()
 
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
         margin = self.distribution.isf(alpha / 2) * self.bse
@@ -95,7 +128,10 @@ class OLSResults(StockMethods, upstream.OLSResults):
     @cached_property
     def normalized_cov_params(self) -> pd.DataFrame:
         """(X'WX)^-1, with NaN for aliased coefficients."""
-        inverse = self.solution.covariances(self.picker())[self.numbering.named]
+        return self._all_covariances(self.solution)
+
+    def _all_covariances(self, errors: Errors) -> pd.DataFrame:
+        inverse = errors.covariances(self.picker())[self.numbering.named]
         inverse[self.is_aliased] = inverse[:, self.is_aliased] = np.nan
         return pd.DataFrame(inverse, self._names, self._names, copy=False)
 
@@ -110,18 +146,20 @@ class OLSResults(StockMethods, upstream.OLSResults):
         """Return the covariance of `params`, of some columns of it, or of ``r_matrix @ params``."""
         scale = self.scale if scale is None else scale
         if r_matrix is None and column is None and other is None:
-            return self.normalized_cov_params * scale if cov_p is None else cov_p
+            if cov_p is not None:
+                return cov_p
+            robust = self.errors is not self.solution
+            return scale * (self._all_covariances(self.errors) if robust else self.normalized_cov_params)
         if cov_p is not None or (r_matrix is None) == (column is None):
-            return super().cov_params(
-                r_matrix, column, scale, None if cov_p is None else np.asarray(cov_p), other
-            )
+            full = np.asarray(self.cov_params(scale=scale, cov_p=cov_p))
+            return super().cov_params(r_matrix, column, None, full, other)
         if column is not None:
             left = self.picker(np.atleast_1d(column))
             blank = np.where(self.is_aliased[np.atleast_1d(column)], np.nan, 1.0)
-            covariance = scale * (left @ self.solution.covariances(left)) * np.outer(blank, blank)
+            covariance = scale * (left @ self.errors.covariances(left)) * np.outer(blank, blank)
             return covariance.reshape(np.shape(column) * 2)[()]
         other = r_matrix if other is None else other
-        covariance = scale * (self._contrasts(r_matrix) @ self.solution.covariances(self._contrasts(other)))
+        covariance = scale * (self._contrasts(r_matrix) @ self.errors.covariances(self._contrasts(other)))
         return covariance.reshape(np.shape(r_matrix)[:-1] + np.shape(other)[:-1])[()]
 
     def _contrasts(self, matrix: Any) -> sparse.csr_array:
@@ -151,7 +189,7 @@ class OLSResults(StockMethods, upstream.OLSResults):
         """Test linear hypotheses one by one, given as text or as a matrix."""
         estimates, values, covariance = self._hypothesis(r_matrix, cov_p)
         sd = np.sqrt(covariance.diagonal())
-        shared = {"effect": estimates, "sd": sd, "df_denom": self.df_resid}
+        shared = {"effect": estimates, "sd": sd, "df_denom": self.df_resid_inference}
         if self.use_t if use_t is None else use_t:
             return ContrastResults(t=(estimates - values) / sd, **shared)
         return ContrastResults(statistic=(estimates - values) / sd, distribution="norm", **shared)
@@ -177,7 +215,7 @@ class OLSResults(StockMethods, upstream.OLSResults):
         df = df if df_constraints is None else df_constraints
         chi2 = gaps @ invcov @ gaps * (1 if scalar else np.ones((1, 1)))
         if self.use_t if use_f is None else use_f:
-            return ContrastResults(F=chi2 / df, df_denom=self.df_resid, df_num=df)
+            return ContrastResults(F=chi2 / df, df_denom=self.df_resid_inference, df_num=df)
         return ContrastResults(chi2=chi2, df_denom=df, statistic=chi2, distribution="chi2", distargs=(df,))
 
     @cached_property
@@ -201,7 +239,7 @@ class OLSResults(StockMethods, upstream.OLSResults):
     def llf(self) -> float:
         if not self.df_resid or not self.ssr:
             return np.inf
-        log_weights = 0.0 if self.model.weights is None else np.log(self.model.weights).sum()
+        log_weights = 0.0 if self.design.rows.weights is None else np.log(self.model.weights).sum()
         return float(log_weights - self.nobs * (np.log(2 * np.pi * self.ssr / self.nobs) + 1)) / 2
 
     @cached_property
@@ -248,9 +286,9 @@ class OLSResults(StockMethods, upstream.OLSResults):
                 weights = exog[design.spec.weights]
         return upstream.PredictionResults(
             matrix @ self.solution.beta,
-            self.scale * self.solution.variances(matrix),
+            self.scale * self.errors.variances(matrix),
             self.scale if weights is None else self.scale / np.asarray(weights, dtype=float),
-            df=self.df_resid,
+            df=self.df_resid_inference,
             dist="t" if self.use_t else "norm",
             row_labels=index if row_labels is None else row_labels,
         )
@@ -267,7 +305,7 @@ class OLSResults(StockMethods, upstream.OLSResults):
     def _effects(self, group: str | None = None, term: str | None = None, *, se: bool = True) -> pd.DataFrame:
         block = self.numbering.find(group, term)
         return effects_table(
-            self.numbering, self.solution, self.design.rows, block, self.scale if se else None
+            self.numbering, self.solution, self.errors, self.design.rows, block, self.scale if se else None
         )
 
     @cached_property
@@ -291,7 +329,7 @@ class OLSResults(StockMethods, upstream.OLSResults):
 
     @property
     def notes(self) -> list[str]:
-        """Plain sentences on what was left out of the fit, or cannot be estimated."""
+        """Plain sentences on what was left out of the fit, cannot be estimated, or is robust."""
         notes = dropped_notes(self.n_dropped)
         if self.n_components > 1:
             notes.append(
@@ -303,6 +341,8 @@ class OLSResults(StockMethods, upstream.OLSResults):
             notes.append(
                 f"Not estimable, so NaN (aliased with earlier columns): {list_names(self.aliased, 8)}."
             )
+        if self.errors is not self.solution:
+            notes.append(f"{self.cov_kwds['description'].rstrip('.')}.")
         if not self.df_resid:
             notes.append("There are as many coefficients as rows, so there are no standard errors.")
         return notes
@@ -311,8 +351,6 @@ class OLSResults(StockMethods, upstream.OLSResults):
         self, yname: Any = None, xname: Any = None, title: Any = None, alpha: float = 0.05, slim: bool = False
     ) -> Any:
         """Return printable tables. Of a term with many coefficients, only the first few are shown."""
-        from mixedrec.estimators.ols.summary import summarise
-
         return summarise(self, yname, xname, title, alpha, slim)
 
     def save(self, fname: str | PathLike[str], remove_data: bool = False) -> None:

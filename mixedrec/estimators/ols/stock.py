@@ -12,10 +12,11 @@ import pandas as pd
 from statsmodels.regression import linear_model as upstream
 
 from mixedrec.errors import MixedrecError
+from mixedrec.estimators.ols.markup import escaped_summary2
 from mixedrec.solver.rows import Array
 
 
-def _from_stock(name: str) -> Any:
+def from_stock(name: str) -> Any:
     return property(lambda self: getattr(self.stock, name), doc=f"statsmodels' ``{name}``, on `stock`.")
 
 
@@ -25,29 +26,45 @@ class StockMethods:
     model: Any
     is_aliased: np.ndarray
     use_t: bool
-
-    def stock_model(self) -> Any:
-        """Return statsmodels' model of the dense columns that are not aliased."""
-        model, kept = self.model, ~self.is_aliased
-        index = model.design.index
-        y = pd.Series(model.endog, index, name=model.endog_names)
-        x = pd.DataFrame(model.exog[:, kept], index, pd.Index(model.exog_names)[kept])
-        return upstream.OLS(y, x) if model.weights is None else upstream.WLS(y, x, model.weights)
+    cov_type: str
+    cov_options: dict[str, Any]
 
     @cached_property
     def stock(self) -> Any:
-        """statsmodels' fit of `stock_model`."""
-        return self.stock_model().fit(use_t=self.use_t)
+        """statsmodels' fit of the dense columns that are not aliased."""
+        model = self.model.stock_model(~self.is_aliased)
+        return model.fit(cov_type=self.cov_type, cov_kwds=dict(self.cov_options), use_t=self.use_t)
+
+    # statsmodels' functions look here for a fit whose attributes are plain arrays.
+    _results = from_stock("_results")
+
+    @cached_property
+    def _whitened(self) -> Any:
+        """An unweighted fit with the same estimates. statsmodels' influence measures take no weights."""
+        if self.model.design.rows.weights is None:
+            return self.stock
+        data = self.stock.model.data
+        return upstream.OLS(self.model.whiten(data.orig_endog), self.model.whiten(data.orig_exog)).fit()
+
+    def get_influence(self) -> Any:
+        """Return leverages, Cook's distances and the like, which allow for weights as R's do."""
+        return self._whitened.get_influence()
+
+    def outlier_test(self, *args: Any, **options: Any) -> Any:
+        """Test each studentized residual, as statsmodels' method does."""
+        return self._whitened.outlier_test(*args, **options)
+
+    def summary2(self, *args: Any, **options: Any) -> Any:
+        """Return statsmodels' second style of summary, of `stock`."""
+        return escaped_summary2(self.stock.summary2(*args, **options))
 
     def compare_lm_test(self, restricted: Any, demean: bool = True, use_lr: bool = False) -> Any:
-        return self.stock.compare_lm_test(getattr(restricted, "stock", restricted), demean, use_lr)
+        return self._results.compare_lm_test(getattr(restricted, "_results", restricted), demean, use_lr)
 
-    cov_HC0, cov_HC1, cov_HC2, cov_HC3 = (_from_stock(f"cov_HC{kind}") for kind in range(4))
-    HC0_se, HC1_se, HC2_se, HC3_se = (_from_stock(f"HC{kind}_se") for kind in range(4))
-    eigenvals, condition_number = _from_stock("eigenvals"), _from_stock("condition_number")
-    get_influence, outlier_test = _from_stock("get_influence"), _from_stock("outlier_test")
-    el_test, conf_int_el = _from_stock("el_test"), _from_stock("conf_int_el")
-    get_robustcov_results, summary2 = _from_stock("get_robustcov_results"), _from_stock("summary2")
+    cov_HC0, cov_HC1, cov_HC2, cov_HC3 = (from_stock(f"cov_HC{kind}") for kind in range(4))
+    HC0_se, HC1_se, HC2_se, HC3_se = (from_stock(f"HC{kind}_se") for kind in range(4))
+    eigenvals, condition_number = from_stock("eigenvals"), from_stock("condition_number")
+    el_test, conf_int_el = from_stock("el_test"), from_stock("conf_int_el")
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,10 @@ import textwrap
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from statsmodels.iolib.summary import Summary, summary_params
+from statsmodels.iolib.summary import summary_params
+
+from mixedrec.errors import MixedrecError
+from mixedrec.estimators.ols.markup import Summary
 
 if TYPE_CHECKING:
     from mixedrec.estimators.ols.results import OLSResults
@@ -17,6 +20,8 @@ _SHOWN_PER_TERM = 5
 
 def summarise(fit: OLSResults, yname: Any, xname: Any, title: Any, alpha: float, slim: bool) -> Summary:
     fixed, notes = fit.design.spec.fixed, fit.notes
+    if xname is not None and len(xname) != fixed.width:
+        raise MixedrecError(f"xname should be a list of length {fixed.width}, not {len(xname)}.")
     shown: list[int] = []
     for term in fixed.terms:
         columns = range(term.columns.start, term.columns.stop)
@@ -35,7 +40,7 @@ def summarise(fit: OLSResults, yname: Any, xname: Any, title: Any, alpha: float,
             ),
             (
                 "Model:",
-                "OLS" if fit.model.weights is None else "WLS",
+                "OLS" if fit.design.rows.weights is None else "WLS",
                 "Adj. R-squared:",
                 f"{fit.rsquared_adj:.3f}",
             ),
@@ -47,7 +52,7 @@ def summarise(fit: OLSResults, yname: Any, xname: Any, title: Any, alpha: float,
         ][: 4 if slim else None]
         picker = fit.picker(shown)
         params = np.where(fit.is_aliased[shown], np.nan, picker @ fit.solution.beta)
-        variances = (picker @ fit.solution.covariances(picker)).diagonal()
+        variances = (picker @ fit.errors.covariances(picker)).diagonal()
         bse = np.where(np.isnan(params), np.nan, np.sqrt(fit.scale * variances))
         t = params / bse
     margin = fit.distribution.isf(alpha / 2) * bse
@@ -64,6 +69,7 @@ def summarise(fit: OLSResults, yname: Any, xname: Any, title: Any, alpha: float,
     interval = np.column_stack([params - margin, params + margin])
     table = (fit, params, bse, t, 2 * fit.distribution.sf(abs(t)), interval)
     summary.tables.append(summary_params(table, alpha=alpha, use_t=fit.use_t, **labels))
+    summary.escape_tables()
     if notes:
         summary.add_extra_txt([textwrap.fill(note, 78) for note in notes])
     return summary
