@@ -1,11 +1,13 @@
 """The command line: arguments in, exit status out. Each command imports what it needs when it runs."""
 
+import io
+import sys
 import warnings
 from typing import Any
 
 import click
 
-from mixedrec.cli import models, questions
+from mixedrec.cli import models, predictions, questions
 from mixedrec.cli.output import note
 from mixedrec.errors import MixedrecError
 
@@ -15,6 +17,13 @@ class _Refusal(click.ClickException):
 
 
 class _Commands(click.Group):
+    def main(self, *args: Any, **options: Any) -> Any:
+        # On Windows, a pipe has its own code page and line ends, and click expands 'ratings/*.parquet'.
+        for stream in (sys.stdout, sys.stderr):
+            if isinstance(stream, io.TextIOWrapper) and not stream.isatty():
+                stream.reconfigure(encoding="utf-8", errors="backslashreplace", newline="\n")
+        return super().main(*args, **{"windows_expand_args": False, **options})
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             with warnings.catch_warnings():
@@ -36,5 +45,5 @@ def main() -> None:
     """Fast, cross-checked mixed models for ratings and experiments."""
 
 
-for _command in (*models.COMMANDS, *questions.COMMANDS):
+for _command in (*models.COMMANDS, *predictions.COMMANDS, *questions.COMMANDS):
     main.add_command(_command)

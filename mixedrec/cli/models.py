@@ -1,4 +1,4 @@
-"""The commands that fit a model, or use a saved one."""
+"""The command that fits a model."""
 
 import json
 import math
@@ -8,8 +8,8 @@ from typing import Any
 
 import click
 
-from mixedrec.cli.output import check_output, csv_option, emit, note
-from mixedrec.cli.source import Source, bounds_option, reads_ratings
+from mixedrec.cli.output import check_output
+from mixedrec.cli.source import Source, reads_ratings
 from mixedrec.errors import MixedrecError
 
 
@@ -22,8 +22,8 @@ from mixedrec.errors import MixedrecError
 def fit(source: Source, method: str, as_json: bool, save: str | None, scheduler: str | None) -> None:
     """Fit a model and print its summary."""
     check_output(save, source.file, *(glob(source.file) if scheduler and source.file else ()))
-    if scheduler and (source.example or source.sheet):
-        raise MixedrecError("--scheduler reads Parquet or text files, so not --example or --sheet.")
+    if scheduler and (source.example or source.reading.keys() & {"sheet", "wide"}):
+        raise MixedrecError("--scheduler reads Parquet or text files, so not --example, --sheet or --wide.")
     with _client(scheduler):
         formula, data = source.read(dummies=method == "ols", partitioned=bool(scheduler))
         fitted = source.fit(formula, data, method, notes=as_json)
@@ -62,50 +62,4 @@ def _facts(fitted: Any, formula: str) -> dict[str, Any]:
     }
 
 
-@click.command()
-@click.argument("model")
-@click.argument("file")
-@csv_option
-@bounds_option
-@click.option("--fold-in", metavar="FILE", help="Ratings by new users or of new items, to learn from first.")
-@click.option("--unseen", type=click.Choice(["error", "mean"]), help="For least squares: unknown IDs.")
-def predict(model: str, file: str, output: str | None, bounds: Any, fold_in: str | None, unseen: Any) -> None:
-    """Predict the rows of FILE with a saved MODEL."""
-    import mixedrec as mr
-
-    check_output(output, model, file, fold_in)
-    fitted = mr.load(model)
-    is_ols = fitted.method == "OLS"
-    if unseen and not is_ols:
-        raise MixedrecError("--unseen is for least squares. Here an unseen ID has an effect of zero.")
-    spec = fitted.spec
-    ids = [name for factor in spec.random for name in factor.by]
-    for variable in spec.fixed.variables.values():
-        if variable.levels is not None and variable.expression.code is None and variable.levels.dtype != bool:
-            ids += variable.expression.columns
-    data = mr.read_ratings(file, ids)
-    if fold_in:
-        fitted = mr.fold_in(fitted, mr.read_ratings(fold_in, ids))
-    options = {"unseen": unseen or "error"} if is_ols else {"random": True}
-    table = fitted.predict(data, bounds=bounds, **options).to_frame("prediction")
-    if blank := int(table["prediction"].isna().sum()):
-        note(f"Rows without a prediction, for a missing value: {blank:,}.")
-    emit(data.join(table, lsuffix="_input"), output)
-
-
-@click.command()
-@reads_ratings
-@click.option("--new", metavar="FILE", required=True, help="The rows to predict.")
-@csv_option
-@bounds_option
-def intervals(source: Source, new: str, output: str | None, bounds: Any) -> None:
-    """Fit FILE, and predict new rows with 95% intervals."""
-    from mixedrec.data import read_ratings
-
-    check_output(output, source.file, new)
-    fitted = source.fit(*source.read())
-    data = read_ratings(new, [name for factor in fitted.spec.random for name in factor.by])
-    emit(data.join(fitted.get_prediction(data, bounds=bounds).summary_frame(), lsuffix="_input"), output)
-
-
-COMMANDS = (fit, predict, intervals)
+COMMANDS = (fit,)

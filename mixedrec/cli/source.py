@@ -4,12 +4,23 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
 from functools import wraps
+from pathlib import Path
 from typing import Any
 
 import click
 
-from mixedrec.cli.output import note
+from mixedrec.cli.output import check_output, note
 from mixedrec.errors import MixedrecError
+
+
+def _names(context: click.Context, option: click.Parameter, text: str | None) -> list[str] | None:
+    return None if text is None else [name.strip() for name in text.split(",")]
+
+
+def _codes(context: click.Context, option: click.Parameter, lists: tuple[str, ...]) -> list[str] | None:
+    codes = [code.strip() for text in lists for code in text.split(",")]
+    return [] if codes == ["none"] else codes or None
+
 
 _OPTIONS = (
     click.argument("file", required=False),
@@ -21,13 +32,32 @@ _OPTIONS = (
     click.option("--weights", metavar="COLUMN", help="Each row's precision."),
     click.option("--solver", type=click.Choice(["auto", "exact", "iterative"]), default="auto"),
     click.option("--seed", type=click.IntRange(0), default=0, help="Seeds all randomness."),
+)
+# Each has the name of an argument of `read_ratings`.
+_READING = ("names", "na_values", "wide", "sep", "decimal", "encoding", "sheet")
+_READING_OPTIONS = (
+    click.option("--names", metavar="A,B,C", callback=_names, help="The columns of a file without a header."),
+    click.option(
+        "--na-values",
+        metavar="CODES",
+        multiple=True,
+        callback=_codes,
+        help="Codes for no answer, such as 99,-99; or none, if such values are real.",
+    ),
+    click.option("--wide", type=click.Choice(["users", "items"]), help="What a wide sheet's columns are."),
     click.option("--sep", help="The separator of an ambiguous text file."),
     click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark of an ambiguous file."),
     click.option("--encoding", help="The encoding of an ambiguous text file."),
     click.option("--sheet", help="The sheet of a workbook."),
 )
 bounds_option = click.option("--bounds", type=(float, float), metavar="LOW HIGH", help="Clip to the scale.")
-label_option = click.option("--label", metavar="COLUMN", help="A column of titles.")
+label_option = click.option(
+    "--labels",
+    "--label",
+    "label",
+    metavar="COLUMN|FILE",
+    help="A column of titles, or a file of IDs and titles.",
+)
 
 
 @dataclass
@@ -41,10 +71,8 @@ class Source:
     weights: str | None
     solver: str
     seed: int
-    sep: str | None
-    decimal: str | None
-    encoding: str | None
-    sheet: str | None
+    reading: dict[str, Any]  # The options given for `read_ratings`.
+    titles: Any = None  # From a second file: a Series of titles, indexed by ID.
 
     @property
     def credit(self) -> str | None:
@@ -68,6 +96,12 @@ class Source:
             raise MixedrecError("Give either a FILE of ratings, or --example movielens.")
         if self.formula and (self.user or self.item or self.rating):
             raise MixedrecError("Give either --formula, or --user, --item and --rating.")
+        if self.example and self.reading:
+            raise MixedrecError(
+                f"--{next(iter(self.reading)).replace('_', '-')} is for a FILE, not --example."
+            )
+        if self.titles is not None and extra == self.titles.name:
+            extra, usual = None, ()
         ids: list[Any] = [name for name in (self.user, self.item) if name]
         rating, parsed = self.rating, parse(self.formula) if self.formula else None
         if parsed:
@@ -83,7 +117,9 @@ class Source:
             return [*map(str, own), *([extra] if extra else optional)]
 
         options: dict[str, Any] = {"rating": rating, "numeric": self.weights, "columns": used}
-        options |= {"sep": self.sep, "decimal": self.decimal, "encoding": self.encoding}
+        if "wide" in self.reading:  # The model's columns exist only after reading.
+            ids, options = [name for name in ids if name not in ("user", "item")], {}
+        options |= self.reading
         if self.file is None:
             data = example(str(self.example))
         elif partitioned:
@@ -91,7 +127,9 @@ class Source:
 
             data = read_partitioned(self.file, ids, **options)
         else:
-            data = read_ratings(self.file, ids, sheet=self.sheet, **options)
+            data = read_ratings(self.file, ids, **options)
+        if self.titles is not None:
+            data = _with_titles(data, self.titles, self.item)
         if self.formula:
             return self.formula, data
         user, item, rating = find_roles(data.columns, self.user, self.item, self.rating)
@@ -115,6 +153,30 @@ class Source:
         return fit
 
 
+def _with_titles(data: Any, titles: Any, item: str | None) -> Any:
+    """Add each row's title, by the column with the name or else the role of the titles' IDs."""
+    import pandas as pd
+
+    from mixedrec.data import lookup, role_of
+
+    ids = [name for name in data if isinstance(data[name].dtype, pd.CategoricalDtype)]
+    role = role_of(titles.index.name) or "item"
+    fits = [name for name in (titles.index.name, item) if name in ids] or [
+        n for n in ids if role_of(n) == role
+    ]
+    if not fits:
+        raise MixedrecError(
+            f"Cannot tell what the titles belong to. Give their first column the name of one of {ids}."
+        )
+    rows = lookup(titles.index, data[fits[0]])
+    if len(rows) and rows.max() < 0:
+        raise MixedrecError(
+            f"No {fits[0]} has a title: the ratings have IDs such as {str(data[fits[0]].iloc[0])!r}, and the "
+            f"titles {str(titles.index[0])!r}. Write them alike."
+        )
+    return data.assign(**{titles.name: pd.Categorical(titles).take(rows, allow_fill=True)})
+
+
 def _only_in_c(name: str, formula: str) -> bool:
     """Tell whether a column is used only as ``C(name)``, so that its values are labels."""
     mentions = re.findall(rf"(\bC\(\s*)?(?<![\w.]){re.escape(name)}(?![\w.])(\s*[,)])?", formula)
@@ -128,14 +190,36 @@ def formula_names() -> dict[str, Any]:
     return {"np": numpy}
 
 
+def reads_file(function: Callable[..., None]) -> Callable[..., None]:
+    """Add the options that say how to read a file, and pass those that were given as `reading`."""
+
+    @wraps(function)
+    def command(**options: Any) -> None:
+        reading = {name: value for name in _READING if (value := options.pop(name)) is not None}
+        function(reading=reading, **options)
+
+    return _with_options(command, _READING_OPTIONS)
+
+
 def reads_ratings(function: Callable[..., None]) -> Callable[..., None]:
     """Add the shared options, and pass them to the command as one `Source`."""
 
     @wraps(function)
     def command(**options: Any) -> None:
-        function(Source(**{field.name: options.pop(field.name) for field in fields(Source)}), **options)
+        source = Source(**{f.name: options.pop(f.name) for f in fields(Source) if f.name in options})
+        label = Path(options.get("label") or "").expanduser()
+        if label.is_file() and (label.suffix or len(label.parts) > 1):
+            from mixedrec.data.files import read_titles
 
-    result: Callable[..., None] = command
-    for option in reversed(_OPTIONS):
-        result = option(result)
-    return result
+            check_output(options.get("output"), str(label))
+            source.titles = read_titles(str(label))
+            options["label"] = source.titles.name
+        function(source, **options)
+
+    return _with_options(reads_file(command), _OPTIONS)
+
+
+def _with_options(command: Callable[..., None], options: Sequence[Callable[..., Any]]) -> Callable[..., None]:
+    for option in reversed(options):
+        command = option(command)
+    return command

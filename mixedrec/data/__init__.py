@@ -2,9 +2,9 @@
 
 from mixedrec.data.distributed import read_partitioned
 from mixedrec.data.examples import EXAMPLES, example
+from mixedrec.data.files import read_ratings
 from mixedrec.data.ids import as_categorical, encode, lookup
-from mixedrec.data.output import atomic_path, write_csv
-from mixedrec.data.read import read_ratings
+from mixedrec.data.output import atomic_path, write_csv, write_table
 from mixedrec.data.roles import Roles, find_roles, role_of
 from mixedrec.data.simulation import Truth, simulate, simulate_with_truth
 
@@ -24,4 +24,5 @@ __all__ = [
     "simulate",
     "simulate_with_truth",
     "write_csv",
+    "write_table",
 ]

@@ -2,7 +2,10 @@
 
 import glob
 import os
+import uuid
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -11,9 +14,10 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from mixedrec.data.layout import NoRows
-from mixedrec.data.read import read_ratings
-from mixedrec.data.wanted import Selection
+from mixedrec.data.files.layout import NoRows
+from mixedrec.data.files.parquet import Constants, files_in, folder_columns
+from mixedrec.data.files.read import read_table
+from mixedrec.data.files.wanted import NaValues, Selection, Wanted
 from mixedrec.errors import MixedrecError
 
 _ROWS_PER_PARTITION = 2_000_000
@@ -21,8 +25,20 @@ _NEEDS_EXTRA = (
     "This needs Dask and dask.distributed. Install them with: pip install 'dask[dataframe,distributed]'"
 )
 
-# A file, and for Parquet the row groups to read.
-Part = tuple[str, range | None]
+
+@dataclass(frozen=True)
+class Part:
+    """A file, or some row groups of a Parquet file whose size was `size` when they were chosen."""
+
+    path: Path
+    constants: Constants
+    groups: range | None = None
+    size: int = 0
+
+    def read(self, wanted: Wanted) -> pd.DataFrame:
+        if self.groups is not None and self.path.is_file() and self.path.stat().st_size != self.size:
+            raise MixedrecError(f"{self.path} has changed. Call read_partitioned again.")
+        return read_table(self.path, replace(wanted, row_groups=self.groups), self.constants)
 
 
 def is_partitioned(data: Any) -> bool:
@@ -52,6 +68,8 @@ def read_partitioned(
     rating: str | None = None,
     numeric: str | Sequence[str] | None = None,
     columns: Selection = None,
+    names: Sequence[str] | None = None,
+    na_values: NaValues = None,
     sep: str | None = None,
     decimal: str | None = None,
     encoding: str | None = None,
@@ -63,7 +81,8 @@ def read_partitioned(
     pattern : str or path
         A file, a folder of files, or a pattern such as ``"ratings/*.parquet"``. Every worker must see the
         files under the same paths. A text file is one partition; Parquet is cut between row groups.
-    ids, rating, numeric, columns, sep, decimal, encoding
+        Folders such as ``year=2024`` give their Parquet files a column.
+    ids, rating, numeric, columns, names, na_values, sep, decimal, encoding
         As in `read_ratings`. The first file with rows decides which columns there are and what they hold.
 
     Returns
@@ -76,72 +95,74 @@ def read_partitioned(
         from dask import delayed
     except ImportError:
         raise MixedrecError(_NEEDS_EXTRA) from None
-    parts = [part for path in _files(pattern) for part in _parts(path)]
-    options = {"sep": sep, "decimal": decimal, "encoding": encoding}
-    named = {"ids": ids, "rating": rating, "numeric": numeric, "columns": columns}
+    wanted = Wanted(ids, rating, numeric, columns, names, na_values, None, sep, decimal, encoding)
+    files, root = _files(pattern)
+    parts = [part for pair in zip(files, folder_columns(files, root), strict=True) for part in _parts(*pair)]
     for part in parts:
-        if (meta := delayed(_describe)(part, named | options).compute()) is not None:
+        if (meta := delayed(partial(_describe, part, wanted))().compute()) is not None:
             break
     else:
         raise MixedrecError(f"Cannot read {os.fspath(pattern)}: there are no rows.")
     meta = dd.utils.clear_known_categories(meta)
-    numbers = [rating, *([numeric] if isinstance(numeric, str) else numeric or ())]
-    shared = {"like": meta, "numbers": numbers, "options": options}
+    # Dask reuses the results of tasks with equal arguments, though the files may have been rewritten since.
+    shared = {"like": meta, "wanted": replace(wanted, columns=None), "call": uuid.uuid4().hex}
     return dd.from_map(_read_part, parts, meta=meta, enforce_metadata=False, **shared)
 
 
-def _files(pattern: str | os.PathLike[str]) -> list[str]:
-    # Workers have their own working folders.
-    path = Path(pattern).expanduser()
-    if path.is_dir():
-        # Writers leave markers such as _SUCCESS beside the data.
-        found = [str(file) for file in path.iterdir() if not file.name.startswith(("_", "."))]
-    else:
-        found = [str(path)] if path.exists() else glob.glob(str(path), recursive=True)
+def _files(pattern: str | os.PathLike[str]) -> tuple[list[Path], Path]:
+    """Return the files, and the folder below which the names of folders may hold columns."""
+    root = path = Path(os.path.abspath(Path(pattern).expanduser()))  # Workers have their own working folders.
+    while not root.is_dir():
+        root = root.parent
+    matched = [path] if path.exists() else map(Path, sorted(glob.glob(str(path), recursive=True)))
+    found = [file for match in matched for file in (files_in(match) if match.is_dir() else [match])]
     if not found:
         raise MixedrecError(f"No file matches {os.fspath(pattern)}.")
-    return sorted(map(os.path.abspath, found))
+    return list(dict.fromkeys(found)), root
 
 
-def _parts(path: str) -> list[Part]:
+def _parts(path: Path, constants: Constants) -> list[Part]:
     from pyarrow import parquet
 
     try:
         facts = parquet.read_metadata(path)
-    except (OSError, pa.ArrowInvalid):  # text, or a fault that `read_ratings` will name
-        return [(path, None)]
+    except (OSError, pa.ArrowInvalid):  # text, or a fault that reading will name
+        return [Part(path, constants)]
     if not facts.num_rows:
         return []
     sizes = np.array([facts.row_group(group).num_rows for group in range(facts.num_row_groups)])
     starts = np.unique((sizes.cumsum() - sizes) // _ROWS_PER_PARTITION, return_index=True)[1]
-    return [(path, range(a, b)) for a, b in pairwise([*starts.tolist(), len(sizes)])]
+    ends = pairwise([*starts.tolist(), len(sizes)])
+    return [Part(path, constants, range(start, stop), path.stat().st_size) for start, stop in ends]
 
 
-def _describe(part: Part, options: dict[str, Any]) -> pd.DataFrame | None:
+def _describe(part: Part, wanted: Wanted) -> pd.DataFrame | None:
     """Return a partition's columns without their rows, or None if it has no rows."""
     try:
-        frame = read_ratings(part[0], row_groups=part[1], **options)
+        frame = part.read(wanted)
     except NoRows:
         return None
     return frame.iloc[:0].copy() if len(frame) else None
 
 
 def _read_part(
-    part: Part, like: pd.DataFrame, numbers: list, options: dict[str, Any], columns: list[str] | None = None
+    part: Part, like: pd.DataFrame, wanted: Wanted, call: str, columns: list[str] | None = None
 ) -> pd.DataFrame:
     """Read one partition so that its columns mean what those of `like` do. Dask supplies `columns`."""
-    wanted = list(like.columns if columns is None else columns)
-    names = wanted or list(like.columns[:1])
+    kept = list(like.columns if columns is None else columns)
+    names = kept or list(like.columns[:1])
     ids = [name for name in names if isinstance(like[name].dtype, pd.CategoricalDtype)]
+    numeric = [name for name in names if name in wanted.numbers]
+    # The ratings are read even if Dask does not ask for them, since they decide where na_values applies.
+    extra = list(like) if wanted.na_values is not None else []
 
     def read(ids: list[str], numeric: list[str]) -> pd.DataFrame:
-        return read_ratings(part[0], ids, numeric=numeric, columns=names, row_groups=part[1], **options)
+        return part.read(replace(wanted, ids=ids, numeric=numeric, columns=names + extra))
 
-    numeric = [name for name in names if name in numbers]
     try:
         frame = read(ids, numeric)
     except NoRows:
-        return like[wanted]
+        return like[kept]
     # One file can make labels look like numbers, or numbers like labels.
     odd = [name for name in names if _is_number(frame[name]) != _is_number(like[name])]
     if odd := [name for name in odd if frame[name].notna().any()]:
@@ -150,7 +171,7 @@ def _read_part(
         frame = read(ids + labels, numeric)
         for name in labels:
             frame[name] = frame[name].cat.rename_categories(str).astype("str")
-    return frame[wanted]
+    return frame[kept]
 
 
 def _is_number(column: pd.Series) -> bool:

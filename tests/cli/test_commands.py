@@ -110,7 +110,7 @@ def test_an_interrupted_fit_leaves_an_earlier_model_whole(error, status, monkeyp
     ("line", "cause"),
     [
         ("fit no.csv", "no.csv"),
-        ("rank r.csv -o best.xlsx", "written as CSV"),
+        ("rank r.csv -o best.xlsx", "not written as .xlsx"),
         ("rank r.csv -o r.csv", "also an input"),
         ("predict r.csv r.csv", "not a model"),
     ],
@@ -130,7 +130,7 @@ def test_fold_in_learns_a_new_user():
     new = DATA.head(5).assign(user="new", rating=9.0)
     new.to_csv("new.csv", index=False)
     run("fit r.csv --save m")
-    table = pd.read_csv(io.StringIO(run("predict m new.csv --fold-in new.csv")))
+    table = pd.read_csv(io.StringIO(run("predict m new.csv --fold-in new.csv --bounds -inf inf")))
     np.testing.assert_allclose(table.prediction, mr.fold_in(mr.mixedlm(F, DATA).fit(), new).predict(new))
 
 

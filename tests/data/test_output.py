@@ -43,8 +43,8 @@ def test_text_stays_text(tmp_path, dtype):
     stream = io.StringIO()
     write_csv(frame, stream)
     write_csv(frame, tmp_path / "out.csv")
-    assert (tmp_path / "out.csv").read_text() == stream.getvalue()
+    assert (tmp_path / "out.csv").read_bytes().decode() == stream.getvalue()
     ids, scores = zip(*csv.reader(io.StringIO(stream.getvalue())), strict=True)
-    assert ids == ("'=id", "'=1+1", "'@a", "'-1+2", "' +x", "a\n=b", "-7", "007", "")
+    assert ids == ("'=id", "'=1+1", "'@a", "'-1+2", "' +x", "a\r=b", "-7", "007", "")
     assert set(scores[1:]) == {repr(-0.1 - 0.2)}
     assert frame.index[0] == "=1+1"

@@ -7,7 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
-from mixedrec.data import example, sampling, simulate, simulate_with_truth
+from mixedrec.data import example, simulate, simulate_with_truth
+from mixedrec.data.simulation import sampling
 from mixedrec.errors import MixedrecError
 
 

@@ -16,7 +16,7 @@ import numpy as np
 import pandas as pd
 
 from mixedrec.data.ids import as_categorical
-from mixedrec.data.sampling import draw_pairs, long_tail
+from mixedrec.data.simulation.sampling import draw_pairs, long_tail
 from mixedrec.errors import MixedrecError
 
 _MOST_RATINGS = 250_000_000  # About 5 GiB.
