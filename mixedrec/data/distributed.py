@@ -163,6 +163,12 @@ def _read_part(
         frame = read(ids, numeric)
     except NoRows:
         return like[kept]
+    for name in names:
+        if _is_number(like[name]) and isinstance(frame[name].dtype, pd.CategoricalDtype):
+            raise MixedrecError(
+                f"Cannot read {part.path}: column {name!r} has values that would merge as numbers, "
+                f"such as 007 and 7. Pass ids=[{name!r}]."
+            )
     # One file can make labels look like numbers, or numbers like labels.
     odd = [name for name in names if _is_number(frame[name]) != _is_number(like[name])]
     if odd := [name for name in odd if frame[name].notna().any()]:

@@ -46,7 +46,9 @@ def coded(code, scale=range(1, 6), name="rating"):
     return f"user,trial,{name}\n" + "".join(f"{90 + n},{90 + n},{v}\n" for n, v in enumerate(values))
 
 
-@pytest.mark.parametrize(("code", "name"), [(99, "rating"), (-99, "score"), (999, "Q1"), (9, "stars")])
+@pytest.mark.parametrize(
+    ("code", "name"), [(99, "rating"), (-99, "score"), (999, "Q1"), (9, "stars"), (-1, "rating")]
+)
 def test_a_code_is_named_and_can_be_emptied_or_kept(read, code, name):
     with pytest.raises(MixedrecError, match=rf"na_values=\[{code}\].*na_values=\[\]"):
         read(coded(code, name=name))
@@ -69,6 +71,7 @@ def test_other_uses_of_codes(read):
         (",ann,bo\nx,4,5\ny,,2\nz,3,1\n", ["ann", "bo"], "xyz"),
         ("essay,ann,bo\n1,4,5\n2,,2\n3,3,1\n", ["ann", "bo"], [1, 2, 3]),
         ("clip,101,102\nx,4,5\ny,,2\nz,3,1\n", [101, 102], "xyz"),
+        ("x,4,5\ny,,2\nz,3,1\n", [1, 2], "xyz"),
         ("ann,bo\n4,5\n,2\n3,1\n", ["ann", "bo"], [1, 2, 3]),
         ("4,5\n,2\n3,1\n", [1, 2], [1, 2, 3]),
     ],
@@ -79,6 +82,10 @@ def test_wide_sheets(read, text, users, items):
     assert list(read(text, wide="users").itertuples(index=False, name=None)) == expected
     turned = read(text, wide="items")[["item", "user", "rating"]]
     assert list(turned.itertuples(index=False, name=None)) == expected
+
+
+def test_items_may_have_usual_names(read):
+    assert read("person,beer,wine,tea\nann,1,2,3\n", wide="items")["item"].tolist() == ["beer", "wine", "tea"]
 
 
 def test_a_column_of_means_is_no_rater(read):

@@ -37,10 +37,13 @@ def to_frame(sheet: Sheet, wanted: Wanted) -> pd.DataFrame:
     numbers: dict[str, Text] = {}
     for name, kind in sheet.kinds.items():
         words = codes_for(name, kind, wanted)
+        mixed = any(is_number(piece.type) for piece in sheet.columns[name])
         cells = _gather(sheet.columns.pop(name), kind, sheet.typed and not words)
         if isinstance(cells, Text):
             cells = replace(cells, values=cells.values.mask(cells.values.isin(words), ""))
             holds = kind if kind in ("id", "number", "verbatim") else _infer(cells, kind == "rating")
+            if sheet.typed and kind == "unknown" and not mixed:  # Text that only had words to be emptied.
+                holds = "verbatim"
             if holds == "number":
                 numbers[name] = cells
             elif holds == "id":

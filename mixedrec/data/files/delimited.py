@@ -44,7 +44,8 @@ class _File:
         self._stream, self._encoding = stream, wanted.encoding
         self._skip, self._sizes = 0, [0]
         head = next(utf8_lines(stream, wanted.encoding), b"")
-        self.dialect = Dialect(wanted.sep) if wanted.sep else find_dialect(head, wanted.is_known)
+        sep = "\t" if wanted.sep == r"\t" else wanted.sep  # As a shell passes it.
+        self.dialect = Dialect(sep) if sep else find_dialect(head, wanted.is_known)
         records: list[tuple[int, bytes, int]] = []
         for start, block in self._numbered():
             found = islice(self.dialect.records(block), SAMPLE_ROWS - len(records))

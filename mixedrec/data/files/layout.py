@@ -32,8 +32,9 @@ def find_layout(rows: Rows, wanted: Wanted) -> tuple[list[str], int]:
     if not rows:
         raise MixedrecError("the file is empty.")
     header, first = _survey_header(rows) or _find_header(rows, wanted.is_known)
-    if header is not None and wanted.names is not None and not any(map(wanted.is_known, rows[header])):
-        header, first = None, header
+    if wanted.names is not None and header is not None and not any(map(wanted.is_known, rows[header])):
+        first = header
+        header = None
     if header is None and wanted.wide and wanted.names is None and _is_numbered_header(rows[first:]):
         header, first = first, first + 1
     sample = rows[first:]
@@ -148,7 +149,8 @@ def _names(header: list[str], sample: Rows, row_names: bool) -> list[str]:
 def _assumed_names(sample: Rows, width: int, wanted: Wanted) -> list[str]:
     """Name the columns of a file without a header, if it is wide or laid out as one of MovieLens' is."""
     if wanted.wide:
-        return [str(at + 1) for at in range(width)]
+        labelled = not any(_is_value(row[0]) for row in sample)
+        return [str(at + (not labelled)) for at in range(width)]
     columns = [[row[at] for row in sample if at < len(row) and row[at] not in MISSING] for at in range(4)]
     whole = [bool(cells) and all(cell.removesuffix(".0").isdecimal() for cell in cells) for cells in columns]
     films = 2 * sum(bool(re.search(r"\(\d{4}\)$", cell)) for cell in columns[1]) > len(sample)
@@ -161,7 +163,7 @@ def _assumed_names(sample: Rows, width: int, wanted: Wanted) -> list[str]:
         cause = "the first two columns are not whole numbers, so either could be the user"
     elif not (width == 2 or (rated and (width == 3 or timed))):
         cause = "the columns are not MovieLens' user, item, rating and timestamp"
-    elif width == 3 and _could_be_scores(users, items, max(ratings)):
+    elif width < 4 and _could_be_scores(users, items, max(ratings, default=0)):
         cause = "the first two columns could be scores as well as IDs"
     else:
         return _MOVIELENS_NAMES[:width]

@@ -10,8 +10,9 @@ from mixedrec.data.files.numbers import NUMBER
 from mixedrec.data.files.wanted import Kind, Wanted, listed
 from mixedrec.errors import MixedrecError
 
-_USUAL = [9, 66, 77, 88, 97, 98, 99, 99.9, 666, 777, 888, 997, 998, 999, 999.9, 8888, 9998, 9999, 99999]
-_CODES = np.array([*_USUAL, *(-code for code in _USUAL), -7, -8])
+_REPEATED_DIGITS = [int(digit * length) for digit in "123456789" for length in range(2, 10)]
+_USUAL = [*_REPEATED_DIGITS, 9, 97, 98, 997, 998, 9997, 9998, 99.9, 99.99, 999.9, 999.99]
+_CODES = np.array([*_USUAL, *(-code for code in _USUAL), -1, -7, -8])
 _ENOUGH_ROWS = 20  # Fewer rows than this do not show where a scale ends.
 
 
@@ -64,15 +65,17 @@ def _refuse_codes(column: pd.Series, name: str, is_rating: bool) -> None:
     if not is_rating and (size > 10 or len(rest) < 3 or (rest % 1).any()):
         return
     plenty = is_rating and counts[~suspect].sum() >= _ENOUGH_ROWS
-    found = [
-        code
-        for code, count in sorted(counts[suspect].items())
-        if count > 1
-        and max(code - high, low - code) >= max(3, 0.9 * (high - low))
-        and (abs(code) >= 5 * size or (plenty and (code >= 1.8 * size or code < 0 <= low)))
-    ]
+
+    def is_far(code: float) -> bool:
+        if code == -1:  # Below a scale that has no zero.
+            return plenty and low >= 1 and len(rest) > 2
+        gap = max(code - high, low - code)
+        clear = abs(code) >= 5 * size or (plenty and (code >= 1.8 * size or code < 0 <= low))
+        return clear and gap >= max(3, 0.9 * (high - low))
+
+    found = [code for code, count in sorted(counts[suspect].items()) if count > 1 and is_far(code)]
     if found:
-        codes = [f"{code:g}" for code in found]
+        codes = [f"{code:.10g}" for code in found]
         raise MixedrecError(
             f"column {name!r} has {' and '.join(codes)} in {counts.loc[found].sum():,} rows, and otherwise "
             f"runs from {low:g} to {high:g}. If that is a code for no answer, pass "

@@ -31,6 +31,8 @@ def read_json(stream: IO[bytes], wanted: Wanted) -> Sheet:
     for rows in _objects(stream, wanted.encoding):
         if not all(isinstance(row, dict) for row in rows):
             raise MixedrecError("it is JSON, but not with one object for each row.")
+        if not count and len(rows) == 1 and all(isinstance(cell, list | dict) for cell in rows[0].values()):
+            raise MixedrecError("it is JSON by column. Save an object for each row (orient='records').")
         for name in dict.fromkeys(chain(columns, *rows)):
             columns.setdefault(name, [pa.nulls(count)]).extend(pieces_of([row.get(name) for row in rows]))
         count += len(rows)

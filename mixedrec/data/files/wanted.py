@@ -1,6 +1,5 @@
 """What the caller and the usual names say about a file and its columns."""
 
-import codecs
 import re
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
@@ -56,7 +55,7 @@ class Wanted:
         if names is not None and (isinstance(names, str) or not all(isinstance(n, str) for n in names)):
             raise MixedrecError(f'names must be a list such as ["item", "user", "rating"], not {names!r}.')
         try:
-            codecs.lookup(self.encoding or "utf_8")
+            "".encode(self.encoding or "utf_8")
         except LookupError:
             raise MixedrecError(
                 f"There is no encoding {self.encoding!r}. Usual ones are 'utf-8' and 'cp1252'."
@@ -97,7 +96,9 @@ class Wanted:
             return "id"
         if self.interpreted is not None and name not in self.interpreted:
             return "verbatim"
-        if role_of(name) in ("user", "item") or _ID_SUFFIX.search(name):
+        # In a wide sheet, a column called "wine" or "judge" may be one of the items or users.
+        is_score = name in ratings and self.wide == f"{role_of(name)}s"
+        if (role_of(name) in ("user", "item") and not is_score) or _ID_SUFFIX.search(name):
             return "id"
         if self.titles:
             return "verbatim"
