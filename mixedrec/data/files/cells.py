@@ -41,15 +41,17 @@ class Text:
     def of(cls, pieces: list[pa.Array], trim: bool = True) -> "Text":
         encoded = [pc.dictionary_encode(piece, null_encoding="encode") for piece in map(_plain, pieces)]
         written = pa.chunked_array([piece.dictionary.cast(pa.large_string()) for piece in encoded])
-        written = written.combine_chunks().fill_null("")
-        distinct = pc.dictionary_encode(pc.utf8_trim_whitespace(written) if trim else written)
+        written = written.fill_null("")
+        distinct = pc.dictionary_encode(
+            pc.utf8_trim_whitespace(written) if trim else written
+        ).combine_chunks()
         values, moved = [distinct.dictionary], distinct.indices.to_numpy()
         stored, positions, start, count = [np.full(len(values[0]), np.nan)], [], 0, len(values[0])
         for piece in encoded:
             size = len(piece.dictionary)
             own = moved[start : start + size]
             if pa.types.is_floating(piece.dictionary.type):  # The float 1.250 is not the text "1.250".
-                values.append(written[start : start + size])
+                values += written[start : start + size].chunks
                 stored.append(piece.dictionary.to_numpy(zero_copy_only=False))
                 own, count = np.arange(count, count + size, dtype=np.int32), count + size
             positions.append(own[piece.indices.to_numpy()])
@@ -57,8 +59,10 @@ class Text:
         rows = np.concatenate(positions)
         used = np.zeros(count, dtype=bool)
         used[rows] = True
-        text = pd.Series(pa.concat_arrays(values).filter(used), dtype="str")
-        return cls(rows if used.all() else (used.cumsum() - 1)[rows], text, np.concatenate(stored)[used])
+        text = pd.Series(pa.chunked_array(values), dtype="str")
+        if not used.all():
+            rows, text = (used.cumsum() - 1)[rows], text[used].reset_index(drop=True)
+        return cls(rows, text, np.concatenate(stored)[used])
 
 
 def _plain(piece: pa.Array) -> pa.Array:

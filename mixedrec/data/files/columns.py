@@ -40,7 +40,8 @@ def to_frame(sheet: Sheet, wanted: Wanted) -> pd.DataFrame:
         mixed = any(is_number(piece.type) for piece in sheet.columns[name])
         cells = _gather(sheet.columns.pop(name), kind, sheet.typed and not words)
         if isinstance(cells, Text):
-            cells = replace(cells, values=cells.values.mask(cells.values.isin(words), ""))
+            if words:
+                cells = replace(cells, values=cells.values.mask(cells.values.isin(words), ""))
             holds = kind if kind in ("id", "number", "verbatim") else _infer(cells, kind == "rating")
             if sheet.typed and kind == "unknown" and not mixed:  # Text that only had words to be emptied.
                 holds = "verbatim"

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mixedrec.data.files.cells import MISSING, Sheet
+from mixedrec.data.files.cells import MISSING, Sheet, matches
 from mixedrec.data.files.dialect import BadLine, Dialect, find_dialect
 from mixedrec.data.files.layout import SAMPLE_ROWS, find_layout
 from mixedrec.data.files.numbers import shows_decimal_commas
@@ -28,6 +28,7 @@ def read_delimited(stream: IO[bytes], wanted: Wanted) -> Sheet:
     kinds = wanted.kinds(file.names)
     plain = {name for name, kind in kinds.items() if kind not in ("id", "verbatim") and wanted.decimal != ","}
     columns = file.read(list(kinds), floats=plain)
+    columns |= {name: _as_integers(columns[name]) for name in plain}
     # A float forgets how it was written, so read it again as text if the rest of the file casts doubt on it.
     text = {name: [p.dictionary for p in columns[name] if pa.types.is_dictionary(p.type)] for name in plain}
     floats = [name for name in plain if any(piece.type == pa.float64() for piece in columns[name])]
@@ -163,13 +164,24 @@ def _shrink(text: pa.Array, floats: bool) -> pa.Array:
             return present.cast(pa.int32() if longest < 10 else pa.int64())
     elif floats and (written == ord(".")).any():
         with suppress(pa.ArrowInvalid):
-            _to_floats(text[:64])  # A cast that fails does so slowly, so try a few cells first.
-            return _to_floats(text, complete=lengths.min() > 1 and written.max() <= ord("9"))
+            _without_missing(text[:64]).cast(pa.float64())  # A cast fails slowly, so try a few cells first.
+            complete = written.max() <= ord("9") and lengths.min() > 0
+            return (text if complete else _without_missing(text)).cast(pa.float64())
     coded = text.dictionary_encode()
     return pa.DictionaryArray.from_arrays(coded.indices, unguard(coded.dictionary), safe=False)
 
 
-def _to_floats(text: pa.Array, complete: bool = False) -> pa.Array:
-    return (text if complete else pc.if_else(pc.is_in(text, pa.array(MISSING)), None, text)).cast(
-        pa.float64()
-    )
+def _as_integers(pieces: list[pa.Array]) -> list[pa.Array]:
+    """If a column's only text is such as NA and -1, make that integers, so that the rest need not be text."""
+    coded = {at: piece for at, piece in enumerate(pieces) if pa.types.is_dictionary(piece.type)}
+    converted = list(pieces)
+    for at, piece in coded.items():
+        values = _without_missing(piece.dictionary)
+        if not matches(values.drop_null(), r"0|-?[1-9]\d{0,17}").all():
+            return pieces
+        converted[at] = values.cast(pa.int64()).take(piece.indices)
+    return converted
+
+
+def _without_missing(text: pa.Array) -> pa.Array:
+    return pc.if_else(pc.is_in(text, pa.array(MISSING)), None, text)
