@@ -49,6 +49,7 @@ def report(source: Source, output: str, title: str | None, label: str | None, fo
     mr.report.check_path(output)
     formula, data = source.read(label, usual=["title"])
     options = {"title": title, "labels": label, "folds": folds, "source": source.credit}
+    options |= {"user": source.user, "item": source.item}
     click.echo(mr.report(formula, data, output, **options, **_options(source)))
     note(f"Wrote {output}")
 
@@ -113,8 +114,9 @@ def recommend(source: Source, users: tuple[str, ...], top: int, bounds: Any, out
 def reliability(source: Source, target: float, output: str | None) -> None:
     """Give the ICCs, and the number of raters needed."""
     check_output(output, source.file)
-    result = mr.reliability(source.fit(*source.read()))
-    note(f"Raters needed for a reliability of {target:g}: {result.raters_needed(target):g}")
+    result = mr.reliability(source.fit(*source.read()), source.item, source.user)
+    needed = result.raters_needed(target)
+    note(f"Raters needed per {result.target} for a reliability of {target:g}: {needed:g}")
     emit(result.table.rename_axis(result.table.index.name or "name"), output)
 
 

@@ -14,8 +14,8 @@ from mixedrec.errors import MixedrecError
 from mixedrec.estimators import format2
 from mixedrec.estimators.intervals import Prediction, get_prediction
 from mixedrec.estimators.predictor import Bounds, clip, linear_predictor
-from mixedrec.estimators.profiles import LevelProfile, level_profile
 from mixedrec.estimators.record import Record
+from mixedrec.estimators.traits import LevelTraits, level_traits
 from mixedrec.estimators.uncertainty import EffectErrors, VarianceErrors
 from mixedrec.formula import Design, Spec
 from mixedrec.solver.rows import Array, Rows
@@ -65,15 +65,15 @@ class Fitted:
             return None
 
     @cached_property
-    def _profiles(self) -> dict[int, LevelProfile]:
+    def _traits(self) -> dict[int, LevelTraits]:
         return {}
 
-    def level_profile(self, factor: int) -> LevelProfile | None:
+    def level_traits(self, factor: int) -> LevelTraits | None:
         """Return what the fitted rows say of each level of a factor; None if that is not known."""
         ranked = not self.spec.random[factor].spread
-        if ranked and factor not in self._profiles and (rows := self.local_rows) is not None:
-            self._profiles[factor] = level_profile(self.spec, factor, rows)
-        return self._profiles.get(factor)
+        if ranked and factor not in self._traits and (rows := self.local_rows) is not None:
+            self._traits[factor] = level_traits(self.spec, factor, rows)
+        return self._traits.get(factor)
 
     def prediction_variance(self, rows: Rows) -> Array:
         """Return the error variance of x'beta + z'b at the fitted variances."""
@@ -184,7 +184,7 @@ class Fitted:
         contents = format2.Contents(
             self.record,
             [self.level_covariances(factor) for factor in factors],
-            [self.level_profile(factor) for factor in factors],
+            [self.level_traits(factor) for factor in factors],
             self.effect_errors,
             self.variance_errors,
             self.notes,

@@ -14,8 +14,8 @@ from scipy import sparse
 from mixedrec.errors import MixedrecError
 from mixedrec.estimators.archive import write_archive
 from mixedrec.estimators.predictor import GAUSSIAN, Family
-from mixedrec.estimators.profiles import LevelProfile
 from mixedrec.estimators.record import Record
+from mixedrec.estimators.traits import LevelTraits
 from mixedrec.estimators.uncertainty import EffectErrors, VarianceErrors
 from mixedrec.formula import Spec
 from mixedrec.formula.values import dump, restore
@@ -32,7 +32,7 @@ class Contents:
 
     record: Record
     level_covariances: Sequence[Array]
-    profiles: Sequence[LevelProfile | None]
+    level_traits: Sequence[LevelTraits | None]
     effect_errors: EffectErrors | None
     variance_errors: VarianceErrors | None
     notes: Sequence[str]
@@ -131,15 +131,15 @@ def from_contents(contents: Contents) -> Tree:
             "effect_covariances": contents.level_covariances[f],
             "counts": record.counts[f],
             "folded_in": record.n_folded[f] if record.n_folded else 0,
-            "profile": profile
+            "traits": traits
             and {
-                "raw_means": profile.raw_means,
-                "weights": profile.weights,
-                "x": profile.x,
-                "z": [{"factor": g, "levels": z.codes, "values": z.values} for g, z in profile.z.items()],
+                "raw_means": traits.raw_means,
+                "weights": traits.weights,
+                "x": traits.x,
+                "z": [{"factor": g, "levels": z.codes, "values": z.values} for g, z in traits.z.items()],
             },
         }
-        for f, profile in enumerate(contents.profiles)
+        for f, traits in enumerate(contents.level_traits)
     ]
     tree["effect_errors"] = errors and {
         "fixed": errors.fixed_root,
@@ -187,14 +187,14 @@ def to_contents(spec: Spec, tree: Tree) -> Contents:
     return Contents(
         record,
         [checked(own["effect_covariances"], (n, k, k)) for own, n, k in factors],
-        [own["profile"] and _profile(record, own["profile"], n) for own, n, _ in factors],
+        [own["traits"] and _traits(record, own["traits"], n) for own, n, _ in factors],
         tree["effect_errors"] and _effect_errors(record, tree["effect_errors"]),
         tree["variance_errors"] and _variance_errors(record, tree["variance_errors"]),
         tree["notes"],
     )
 
 
-def _profile(record: Record, part: Tree, n: int) -> LevelProfile:
+def _traits(record: Record, part: Tree, n: int) -> LevelTraits:
     z = {}
     for own in part["z"]:
         size, k = record.effects[own["factor"]].shape
@@ -202,7 +202,7 @@ def _profile(record: Record, part: Tree, n: int) -> LevelProfile:
         if not -1 <= own["levels"].min() <= own["levels"].max() < size:
             raise ValueError("a level that does not exist")
     x = checked(part["x"], (n, record.spec.fixed.width))
-    return LevelProfile(part["raw_means"].reshape(n), checked(part["weights"], (n,)), x, z)
+    return LevelTraits(part["raw_means"].reshape(n), checked(part["weights"], (n,)), x, z)
 
 
 def _effect_errors(record: Record, part: Tree) -> EffectErrors:

@@ -14,8 +14,8 @@ from mixedrec.estimators.fitted import Fitted
 from mixedrec.estimators.ols.numbering import Numbering
 from mixedrec.estimators.ols.predictor import DummyPredictor
 from mixedrec.estimators.predictor import Bounds
-from mixedrec.estimators.profiles import LevelProfile
 from mixedrec.estimators.summary import Summary, plain_summary
+from mixedrec.estimators.traits import LevelTraits
 from mixedrec.estimators.uncertainty import EffectErrors, VarianceErrors
 from mixedrec.formula import Spec
 from mixedrec.solver.rows import Array
@@ -51,8 +51,8 @@ class LoadedModel(Fitted):
     def level_covariances(self, factor: int) -> Array:
         return self._contents.level_covariances[factor]
 
-    def level_profile(self, factor: int) -> LevelProfile | None:
-        return self._contents.profiles[factor]
+    def level_traits(self, factor: int) -> LevelTraits | None:
+        return self._contents.level_traits[factor]
 
     @property
     def effect_errors(self) -> EffectErrors | None:

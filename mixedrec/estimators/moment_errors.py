@@ -15,7 +15,7 @@ from scipy import sparse
 from mixedrec.estimators.record import Record
 from mixedrec.estimators.uncertainty import HIGHEST_DF_FLOOR, EffectErrors, VarianceErrors
 from mixedrec.solver.blocks import square_root
-from mixedrec.solver.rows import Array, Rows, as_matrix, entries
+from mixedrec.solver.rows import Array, Rows, entries
 
 
 class MomentErrors:
@@ -23,11 +23,20 @@ class MomentErrors:
 
     def __init__(self, record: Record, rows: Rows, basis: Array, effect_variances: Sequence[Array]) -> None:
         self._record, self._rows = record, rows
-        self._w = w = np.ones(len(rows)) if rows.weights is None else rows.weights
-        x, z = rows.x @ basis, self._matrices()
+        self._codes = z = [entries(own)[1] for own in rows.z]
+        x, sizes = rows.x @ basis, [len(counts) for counts in record.counts]
+        weighted = x if rows.weights is None else x * rows.weights[:, None]
+
+        def level_sums(factor: int, columns: Array) -> Array:
+            sums = np.empty((sizes[factor], columns.shape[1]))
+            for total, column in zip(sums.T, columns.T, strict=True):
+                total[:] = np.bincount(z[factor], column if rows.weights is None else column * rows.weights)
+            return sums
+
         variances, p = [covariance[0, 0] for covariance in record.covariances], x.shape[1]
-        self._to_beta = to_beta = np.linalg.inv(x.T @ (w[:, None] * x))
-        self._totals, sums = [w @ own for own in z], [own.T @ (w[:, None] * x) for own in z]
+        self._to_beta = to_beta = np.linalg.inv(x.T @ weighted)
+        self._totals = [np.bincount(codes, rows.weights).astype(float) for codes in z]
+        sums = [level_sums(f, x) for f in range(len(z))]
         self._means = [own / total[:, None] for own, total in zip(sums, self._totals, strict=True)]
         # How d depends on each level's true effect, and so how Cov(d) depends on each variance.
         pulls = [own @ to_beta for own in sums]
@@ -39,7 +48,8 @@ class MomentErrors:
         shared, own_sd, doubts, dfs = [], [], [], []
         for f, (total, alone) in enumerate(zip(self._totals, effect_variances, strict=True)):
             with_parts = [
-                (g != f) * variances[g] * (z[f].T @ (w[:, None] * (z[g] @ pulls[g]))) for g in range(len(z))
+                0 * pulls[f] if g == f else variances[g] * level_sums(f, pulls[g][z[g]])
+                for g in range(len(z))
             ] + [record.scale * pulls[f]]
             loadings = np.hstack(np.array(with_parts) @ whiten_parts) @ turn / total[:, None]
             own_sd.append(np.sqrt(np.maximum(alone - np.vecdot(loadings, loadings), 0)))
@@ -53,25 +63,25 @@ class MomentErrors:
         own = sparse.diags_array(np.concatenate(own_sd), format="csr")
         self.of_effects = EffectErrors(basis[record.kept] @ root, np.vstack(shared), own, len(z) == 1)
         covariance = np.diag([*doubts, 2 / max(len(rows) - sum(dfs) - p, 1)])
-        whiten = np.linalg.pinv(root)
+        whiten, to_ratios = np.linalg.pinv(root), np.eye(len(covariance))
+        to_ratios[:-1, -1] = np.negative(variances)
         self.of_variances = VarianceErrors(
             derivatives=list(np.eye(len(z))[:, :, None, None]),
-            row_information=[np.array([[w.mean() / max(record.scale, 1e-150)]])] * len(z),
-            covariance=covariance,
+            row_information=[np.array([[self._totals[0].sum() / len(rows) / max(record.scale, 1e-150)]])]
+            * len(z),
+            covariance=to_ratios @ covariance @ to_ratios.T,
             df_floor=float(min(*dfs, HIGHEST_DF_FLOOR)),
             fixed_derivatives=whiten @ changes @ whiten.T,
             fixed_covariance=covariance,
         )
 
-    def _matrices(self) -> list[sparse.csr_array]:
-        return [as_matrix(z, len(n)) for z, n in zip(self._rows.z, self._record.counts, strict=True)]
-
     def pair_covariance(self, new: Rows) -> Array | float:
         """Return what `of_effects` lacks: the covariance of two levels that have fitted rows in common."""
         if len(new.z) != 2 or not len(new):
             return 0.0
-        (first, second), (i, j) = self._matrices(), (entries(z)[1] for z in new.z)
-        pairs = sparse.csr_array(first.T @ (second * self._w[:, None]))[i, j]
+        weights = np.ones(len(self._rows)) if self._rows.weights is None else self._rows.weights
+        i, j = (entries(z)[1] for z in new.z)
+        pairs = sparse.csr_array((weights, tuple(self._codes)))[i, j]
         whole = pairs / (self._totals[0][i] * self._totals[1][j])
         through_beta = np.vecdot(self._means[0][i] @ self._to_beta, self._means[1][j])
         return self._record.scale * ((i >= 0) & (j >= 0)) * (whole - through_beta)

@@ -11,8 +11,10 @@ levels in which it nests.
 `VarianceErrors` allows for the variances being estimates. The error variance v of a prediction has the
 gradient g in the variance parameters, whose covariance is C, and so Satterthwaite's df = 2 v^2 / g'C g. A
 level with n rows leaves the share J = (I + n A G)^-1 of its true effect in the error, where A is the
-information in an average row. So g is the sum of (J z)' dG (J z) over the factors, plus the part that comes
-through beta. Where a variance is fitted near zero, df falls towards zero as well, and t has no useful
+information in an average row. So g is about the sum of (J z)' dG (J z) over the factors, plus the part that
+comes through beta, and exactly that for unseen levels.
+
+Where a variance is fitted near zero, df falls towards zero as well, and t has no useful
 quantile. df is then raised to the floor d, and v to the mean sqrt(d g'C g / 2) of the scaled chi-squared
 with d degrees of freedom that is as uncertain as v. For a new level of a balanced factor with up to five
 levels, that gives the exact t interval for the level's observed mean.

@@ -30,6 +30,7 @@ from mixedrec.solver.limits import require_memory
 from mixedrec.solver.rows import Array
 
 METHODS = ("satterthwaite", "kenward-roger", "normal")
+# A hypothesis repeats the others when it adds a singular value below this share of the largest.
 _DEPENDENT = 1e-10
 
 
@@ -76,12 +77,12 @@ class Tester:
         if not (used := sizes > 0).any():
             return FTest(np.nan, 0, np.nan, np.nan)
         whitened, gaps, sizes = whitened[used], gaps[used] / sizes[used], sizes[used]
-        left, spread, basis = np.linalg.svd(whitened / sizes[:, None], full_matrices=False)
-        q = int((spread > _DEPENDENT * spread[0]).sum())
-        left, spread, basis = left[:, :q], spread[:q], basis[:q]
+        left, singular, basis = np.linalg.svd(whitened / sizes[:, None], full_matrices=False)
+        q = int((singular > _DEPENDENT * singular[0]).sum())
+        left, singular, basis = left[:, :q], singular[:q], basis[:q]
         if np.any(values) and np.linalg.norm(gaps - left @ (gaps @ left)) > 1e-6 * (1 + np.linalg.norm(gaps)):
             raise MixedrecError("The hypotheses contradict each other. Remove one of those that overlap.")
-        z = gaps @ left / spread
+        z = gaps @ left / singular
         if self.inflation is None:
             turned = np.linalg.svd(whitened @ basis.T, full_matrices=False)[2] @ basis
             statistic, df = z @ z / q, _pooled(self._df(turned))

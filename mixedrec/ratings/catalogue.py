@@ -16,12 +16,12 @@ from mixedrec.data.roles import list_names
 from mixedrec.errors import MixedrecError, MixedrecWarning
 from mixedrec.estimators.loaded import LoadedOLS
 from mixedrec.estimators.ols import OLSResults
-from mixedrec.estimators.profiles import value_per_level
+from mixedrec.estimators.traits import value_per_level
 from mixedrec.formula import Spec
 from mixedrec.formula.columns import used_columns
 from mixedrec.formula.table import Table
 from mixedrec.ratings.factors import pick_roles
-from mixedrec.ratings.scale import AnyFit
+from mixedrec.ratings.rating_scale import AnyFit
 from mixedrec.solver.rows import Array, Codes
 
 

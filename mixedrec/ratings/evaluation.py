@@ -107,7 +107,7 @@ def evaluate(
         limits = (fold.train.y.min(), fold.train.y.max()) if bounds is None else bounds
         predicted: dict[str, Array] = {}
         intervals: dict[str, Array] = {}
-        # Likelihood goes first, since moments can use the pairs that it counts.
+        # REML and ML run first: they count the rows on each pair of levels, which moments then reuse.
         for method in sorted({*methods} - {*skipped}, key=METHODS.index, reverse=True):
             try:
                 if method in plain:

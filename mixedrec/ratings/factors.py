@@ -10,10 +10,11 @@ import numpy as np
 from scipy import sparse
 
 from mixedrec.data import role_of
+from mixedrec.data.roles import rater_among, target_among
 from mixedrec.errors import MixedrecError
-from mixedrec.estimators.profiles import level_means as level_means
-from mixedrec.estimators.profiles import value_per_level as value_per_level
 from mixedrec.estimators.record import Record
+from mixedrec.estimators.traits import level_means as level_means
+from mixedrec.estimators.traits import value_per_level as value_per_level
 from mixedrec.formula import RandomSpec, Spec
 from mixedrec.solver.coupling import sum_pairs
 from mixedrec.solver.rows import Codes, Rows, entries
@@ -21,6 +22,8 @@ from mixedrec.solver.rows import Codes, Rows, entries
 
 def pick_roles(names: Sequence[Any], user: Any = None, item: Any = None) -> tuple[Any, Any]:
     """Choose the user and the item among `names`: by their usual names, and otherwise in order."""
+    if user is None and item is None and len(names) > 1 and (item := target_among(names)):
+        user = rater_among([name for name in names if name != item])
     chosen = {"user": user, "item": item}
     for by_name in (True, False):
         for role in [role for role, name in chosen.items() if name is None]:

@@ -24,8 +24,8 @@ from mixedrec.estimators.fitted import Fitted
 from mixedrec.estimators.format2 import Contents
 from mixedrec.estimators.loaded import LoadedModel
 from mixedrec.estimators.predictor import linear_predictor
-from mixedrec.estimators.profiles import LevelProfile, level_means
 from mixedrec.estimators.record import Record
+from mixedrec.estimators.traits import LevelTraits, level_means
 from mixedrec.estimators.uncertainty import EffectErrors, level_roots
 from mixedrec.formula import Groups, RandomSpec
 from mixedrec.formula.build import keep_rows
@@ -37,6 +37,7 @@ from mixedrec.ratings.factors import codes_of, record_of
 from mixedrec.solver.blocks import flat, square_root
 from mixedrec.solver.rows import Array, Codes, Membership, Rows, as_matrix, entries
 
+# With more effects than this, their covariances are approximated so that the cost stays linear in the rows.
 _MOST_FOR_DENSE = 1500
 _MESSAGE_ROUNDS = 12
 
@@ -121,11 +122,9 @@ def fold_in(fit: Fitted, new_ratings: Any, *, weights: Any = None) -> FoldedIn:
     errors = fit.effect_errors and _with_new_levels(fit.effect_errors, record, gained)
     if len(rows):
         errors = _absorb(rows, folded, covariances, errors, {f: n_fitted[f] for f in grouped})
-    profiles = [
-        _wider_profile(fit.level_profile(f), rows, f, more, n_fitted[f]) for f, more in enumerate(gained)
-    ]
+    traits = [_wider_traits(fit.level_traits(f), rows, f, more, n_fitted[f]) for f, more in enumerate(gained)]
     new_levels = {factor.name: factor.levels[size:] for factor, size in zip(spec.random, sizes, strict=True)}
-    contents = Contents(folded, covariances, profiles, errors, fit.variance_errors, ())
+    contents = Contents(folded, covariances, traits, errors, fit.variance_errors, ())
     return FoldedIn(contents, new_levels, len(rows), n_ignored)
 
 
@@ -184,9 +183,9 @@ def _absorb(
     return replace(errors, own=sparse.csr_array(errors.own * ~renewed + level_roots(covariances) * renewed))
 
 
-def _wider_profile(
-    old: LevelProfile | None, rows: Rows, factor: int, gained: int, n_fitted: int
-) -> LevelProfile | None:
+def _wider_traits(
+    old: LevelTraits | None, rows: Rows, factor: int, gained: int, n_fitted: int
+) -> LevelTraits | None:
     """Add the new rows to the raw means of the levels that were not fitted, and describe the gained ones."""
     if old is None:
         return None
@@ -208,7 +207,7 @@ def _wider_profile(
         f: Membership(np.r_[own.codes, codes_of(rows, f)[first]], wider(own.values, entries(rows.z[f])[2]))
         for f, own in old.z.items()
     }
-    return LevelProfile(raw_means, weights, wider(old.x, rows.x), z)
+    return LevelTraits(raw_means, weights, wider(old.x, rows.x), z)
 
 
 def _extended(factor: RandomSpec, table: Table) -> RandomSpec:

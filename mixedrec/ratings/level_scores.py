@@ -1,6 +1,6 @@
 """The score of each level of a factor on the link scale, its standard error, and draws of its true value.
 
-A level's score is x'beta + z'b at the row of its `LevelProfile`.
+A level's score is x'beta + z'b at the row of its `LevelTraits`.
 """
 
 from __future__ import annotations
@@ -12,8 +12,8 @@ import numpy as np
 
 from mixedrec.estimators.fitted import Fitted
 from mixedrec.estimators.predictor import linear_predictor
-from mixedrec.estimators.profiles import LevelProfile
 from mixedrec.estimators.record import Record
+from mixedrec.estimators.traits import LevelTraits
 from mixedrec.estimators.uncertainty import EffectErrors
 from mixedrec.solver.posterior import Posterior
 from mixedrec.solver.rows import Array, Membership, Rows, random_part
@@ -21,17 +21,17 @@ from mixedrec.solver.rows import Array, Membership, Rows, random_part
 _BATCH_CELLS = 2**21
 
 
-def slope_profile(record: Record, factor: int, term: str, raw_means: Array) -> LevelProfile:
+def slope_traits(record: Record, factor: int, term: str, raw_means: Array) -> LevelTraits:
     """Return the rows whose predictions are one slope of each level, with its fixed part."""
     size, k = record.effects[factor].shape
     x = np.tile([float(name == term) for name in record.spec.fixed.names], (size, 1))
     unit = np.tile(np.eye(k)[record.term_index(factor, term)], (size, 1))
-    return LevelProfile(raw_means, np.ones(size), x, {factor: Membership(np.arange(size), unit)})
+    return LevelTraits(raw_means, np.ones(size), x, {factor: Membership(np.arange(size), unit)})
 
 
 @dataclass(frozen=True, eq=False)
 class LevelScores:
-    """The `values` of a profile's `rows`, in which the `factors` play a part."""
+    """The `values` of the `rows` that stand for the levels, in which the `factors` play a part."""
 
     record: Record
     errors: EffectErrors
@@ -40,15 +40,15 @@ class LevelScores:
     values: Array
 
     @classmethod
-    def of(cls, fit: Fitted, profile: LevelProfile) -> LevelScores:
-        record, errors, rows = fit.record, fit.effect_errors, profile.rows(fit.spec)
+    def of(cls, fit: Fitted, traits: LevelTraits) -> LevelScores:
+        record, errors, rows = fit.record, fit.effect_errors, traits.rows(fit.spec)
         effects = record.effects
         if record.method == "moments":
             effects, errors = _shrunk(fit)
         elif errors is None:
             errors = EffectErrors.independent(record, [fit.level_covariances(f) for f in range(len(effects))])
         return cls(
-            record, errors, rows, list(profile.z), linear_predictor(rows, record.predictor.beta, effects)
+            record, errors, rows, list(traits.z), linear_predictor(rows, record.predictor.beta, effects)
         )
 
     def se(self, levels: np.ndarray) -> Array:

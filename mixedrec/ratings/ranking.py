@@ -12,14 +12,14 @@ from mixedrec.data import lookup
 from mixedrec.errors import MixedrecError
 from mixedrec.estimators.fitted import Fitted
 from mixedrec.estimators.predictor import Bounds, read_bounds
-from mixedrec.estimators.profiles import LevelProfile, level_profile
+from mixedrec.estimators.traits import LevelTraits, level_traits
 from mixedrec.formula import RandomSpec
 from mixedrec.formula.grouping import find
 from mixedrec.formula.table import as_table
 from mixedrec.inference.contrasts import require_level
 from mixedrec.ratings.factors import codes_of, is_intercept, record_of, require_count, rows_of, user_and_item
-from mixedrec.ratings.level_scores import LevelScores, slope_profile
-from mixedrec.ratings.scale import to_ratings
+from mixedrec.ratings.level_scores import LevelScores, slope_traits
+from mixedrec.ratings.rating_scale import to_ratings
 from mixedrec.solver.posterior import Posterior
 from mixedrec.solver.rows import Array, Membership
 
@@ -97,8 +97,8 @@ def leaderboard(
         raise MixedrecError(f"{spec.name} is not a grouping factor, so it has no levels to rank.")
     top = None if top is None else require_count(top, "top")
     k = require_count((top or 10) if k is None else k, "k")
-    profile = _profile(fit, factor, data, term)
-    scores = LevelScores.of(fit, profile)
+    traits = _traits(fit, factor, data, term)
+    scores = LevelScores.of(fit, traits)
     competing = (record.counts[factor] >= require_count(min_n, "min_n", 0)).nonzero()[0]
     if not len(competing):
         raise MixedrecError(f"No level of {spec.name} has {min_n} rows. Lower min_n.")
@@ -115,7 +115,7 @@ def leaderboard(
     lower, upper, p_top = _rank_summary(batches, rivals.searchsorted(shown), draws, alpha, k)
     levels, rank = competing[shown], keys[order].searchsorted(keys[shown]) + 1
     score = scores.values[levels] if term is not None else to_ratings(fit, scores.values[levels], bounds)
-    values = record.counts[factor][levels], profile.raw_means[levels], score, scores.se(levels)
+    values = record.counts[factor][levels], traits.raw_means[levels], score, scores.se(levels)
     ranks = rank, np.minimum(lower, rank), np.maximum(upper, rank), p_top, k
     columns = {} if labels is None else _labels(spec, labels, data, levels)
     board = pd.DataFrame(columns | dict(zip(_COLUMNS, values + ranks, strict=True)), spec.levels[levels])
@@ -129,21 +129,21 @@ def _posterior(fit: Fitted) -> Posterior:
     return mixed.posterior
 
 
-def _profile(fit: Fitted, factor: int, data: Any, term: str | None) -> LevelProfile:
-    spec, profile = fit.spec, fit.level_profile(factor)
-    if profile is None and data is not None and all(column in as_table(data) for column in spec.columns):
+def _traits(fit: Fitted, factor: int, data: Any, term: str | None) -> LevelTraits:
+    spec, traits = fit.spec, fit.level_traits(factor)
+    if traits is None and data is not None and all(column in as_table(data) for column in spec.columns):
         rows = spec.encode(data, response=True, drop=True)
-        profile = level_profile(spec, factor, rows[(codes_of(rows, factor) >= 0).nonzero()[0]])
+        traits = level_traits(spec, factor, rows[(codes_of(rows, factor) >= 0).nonzero()[0]])
     size = len(spec.random[factor].levels)
-    raw_means = np.full(size, np.nan) if profile is None else profile.raw_means
+    raw_means = np.full(size, np.nan) if traits is None else traits.raw_means
     if term is not None:
-        return slope_profile(fit.record, factor, term, raw_means)
-    if profile is not None:
-        return profile
+        return slope_traits(fit.record, factor, term, raw_means)
+    if traits is not None:
+        return traits
     if not (spec.fixed.is_intercept and is_intercept(spec.random[factor])):
         raise MixedrecError("Scores need the covariates, and this model holds no rows. Pass data=.")
     ones = np.ones((size, 1))
-    return LevelProfile(raw_means, ones[:, 0], ones, {factor: Membership(np.arange(size), ones)})
+    return LevelTraits(raw_means, ones[:, 0], ones, {factor: Membership(np.arange(size), ones)})
 
 
 def _rivals(keys: Array, se: Array, shown: np.ndarray) -> np.ndarray:

@@ -19,7 +19,7 @@ from mixedrec.estimators.predictor import Bounds, read_bounds
 from mixedrec.formula.table import as_table, find_gaps
 from mixedrec.ratings.catalogue import Catalogue
 from mixedrec.ratings.factors import require_count
-from mixedrec.ratings.scale import AnyFit, to_ratings
+from mixedrec.ratings.rating_scale import AnyFit, to_ratings
 from mixedrec.solver.limits import require_memory
 from mixedrec.solver.rows import Array, Codes
 

@@ -1,7 +1,11 @@
 import numpy as np
+import pandas as pd
 import pytest
+from scipy import stats
 
 import mixedrec as mr
+from benchmarks.intervals import coverage
+from mixedrec.estimators.uncertainty import t_quantile
 from tests.reference.dense import Model, Term
 
 FORMULA = "rating ~ x + (x | user) + (1 | item)"
@@ -58,3 +62,75 @@ def test_moments_intervals_match_the_linear_map(data, groups):
         )
     found = fit.get_prediction(new).summary_frame()
     np.testing.assert_allclose(found[["mean", "mean_se"]], np.c_[c @ data.rating, variance**0.5])
+
+
+def sites(k, sd, seed=0):
+    rng, site = np.random.default_rng(seed), np.repeat(np.arange(k), 10)
+    return pd.DataFrame({"site": site, "y": sd * rng.normal(size=k)[site] + rng.normal(size=10 * k)})
+
+
+@pytest.mark.parametrize(
+    ("method", "k", "sd"), [("reml", 3, 0.5), ("reml", 5, 0.2), ("ml", 3, 1), ("moments", 4, 0.5)]
+)
+def test_few_sites_are_covered(method, k, sd):
+    assert (coverage(k, 40, sd, replicates=40, method=method).drop("fitted zero") > 0.9).all()
+
+
+@pytest.mark.parametrize("estimator", [mr.mixedlm, mr.moments])
+@pytest.mark.parametrize("k", [3, 5])
+def test_a_new_site_gets_the_t_interval_of_the_sites_means(estimator, k):
+    data = sites(k, 3)
+    found = estimator("y ~ (1 | site)", data).fit().get_prediction({"site": [99]}).conf_int()[0]
+    means = data.groupby("site").y.mean()
+    np.testing.assert_allclose(
+        found, stats.t.interval(0.95, k - 1, means.mean(), means.std() * (1 + 1 / k) ** 0.5), rtol=0.01
+    )
+
+
+def test_a_variance_fitted_as_zero_is_still_uncertain():
+    data = sites(3, 0)
+    fit = mr.mixedlm("y ~ (1 | site)", data.assign(y=data.y - data.groupby("site").y.transform("mean"))).fit()
+    known, new = fit.get_prediction({"site": [0, 99]}).conf_int()[:, 1] / np.sqrt(fit.scale / 10)
+    assert fit.is_singular and new == pytest.approx(stats.t.isf(0.025, 2) * (4 / 3) ** 0.5, rel=0.05)
+    assert 2 < known < 2.5
+
+
+def test_degrees_of_freedom_match_differences_of_the_dense_model(data):
+    fit, new = (
+        mr.mixedlm("rating ~ (1 | user) + (1 | item)", data).fit(),
+        data[:2].assign(user=99, item=[1, 99]),
+    )
+    dense = Model(data.rating, np.ones((320, 1)), [Term(data.user), Term(data.item)])
+    at = np.array([*(own[0, 0] for own in fit.record.covariances), fit.scale])
+
+    def variance(v):
+        model = dense.at([np.array([[v[0]]]), np.array([[v[1]]])], v[2])
+        return model.predict(np.ones((2, 1)), [Term(new.user), Term(new.item)])[1]
+
+    parts = [np.equal.outer(*[data[name].to_numpy()] * 2) for name in ("user", "item")] + [np.eye(320)]
+    inverse = np.linalg.inv(sum(v * part for v, part in zip(at, parts, strict=True)))
+    projected = [(inverse - np.outer(*[inverse.sum(0)] * 2) / inverse.sum()) @ part for part in parts]
+    information = np.array([[np.sum(a * b.T) / 2 for a in projected] for b in projected])
+    gradient = np.array([variance(at + 1e-6 * unit) - variance(at) for unit in np.eye(3)]) / 1e-6
+    df = 2 * variance(at) ** 2 / np.sum(gradient * np.linalg.solve(information, gradient), axis=0)
+    known_item, both_new = fit.get_prediction(new).mean_margin.df / df
+    assert both_new == pytest.approx(1, abs=1e-4) and known_item == pytest.approx(1, abs=0.1)
+
+
+@pytest.mark.parametrize("options", [{}, {"reml": False}, {"solver": "iterative"}, {"use_t": False}])
+def test_one_mean_has_one_interval(data, options):
+    fit = mr.mixedlm("rating ~ genre + (1 | user) + (1 | item)", data).fit(**options)
+    found = fit.get_prediction({"genre": list("abc")}, random=False).conf_int(alpha=0.1)
+    np.testing.assert_allclose(found, fit.marginal_means("genre", alpha=0.1).table[["lower", "upper"]])
+
+
+def test_cross_validation_uses_the_same_intervals():
+    data = sites(4, 1)
+    found = mr.cross_validate("y ~ (1 | site)", data, "site", methods="reml").predictions
+    expected = mr.mixedlm("y ~ (1 | site)", data[10:]).fit().get_prediction(data[:10]).conf_int(obs=True)
+    np.testing.assert_allclose(found[["reml_lower", "reml_upper"]][:10], expected, rtol=1e-4)
+
+
+def test_t_quantiles():
+    df = np.array([1, 7.5, 1999, 2000, 1e6, np.inf])
+    np.testing.assert_allclose(t_quantile(df, 0.01), stats.t.isf(0.005, df), rtol=1e-8)

@@ -3,6 +3,7 @@ import pytest
 
 import mixedrec as mr
 from benchmarks.ranks import coverage
+from mixedrec.ratings import ranking
 from tests.reference.dense import Model, Term
 
 F = "rating ~ 1 + (1 | user) + (1 | item)"
@@ -67,7 +68,8 @@ def test_a_model_without_fixed_effects_ranks_by_its_effects():
 
 
 @pytest.mark.parametrize("worst", [False, True])
-def test_leaving_out_hopeless_levels_changes_no_rank(worst):
+def test_leaving_out_hopeless_levels_changes_no_rank(worst, monkeypatch):
+    monkeypatch.setattr(ranking, "_MOST_ALWAYS_DRAWN", 0)
     data = mr.simulate(users=300, items=400, ratings=30_000, item_sd=1.5)
     fit = mr.mixedlm("rating ~ 1 + (1 | user) + (1 | item)", data).fit()
     options = {"worst": worst, "joint": False, "k": 5, "draws": 4000}
@@ -76,3 +78,28 @@ def test_leaving_out_hopeless_levels_changes_no_rank(worst):
     np.testing.assert_allclose(few[exact], whole[exact])
     np.testing.assert_allclose(few[["rank_lower", "rank_upper"]], whole[["rank_lower", "rank_upper"]], atol=1)
     np.testing.assert_allclose(few.p_top, whole.p_top, atol=0.04)
+
+
+def test_scores_stay_on_the_scale_and_p_top_names_its_top(data):
+    fit = mr.mixedlm("rating ~ year + (1 | user) + (1 | item)", data).fit()
+    free, clipped = mr.leaderboard(fit, top=4), mr.leaderboard(fit, top=4, bounds=(1, 3))
+    assert free.score.min() > 3 and clipped.equals(free.assign(score=3.0)) and set(free.top_k) == {4}
+    # Harsh raters alone saw the best item, and gave it the highest rating.
+    harsh = data.user <= 10
+    skewed = data.assign(rating=np.where(data.item == 1, 5, (data.rating - 3 * harsh).clip(1, 5)))
+    fit = mr.mixedlm(F, skewed[harsh | (data.item != 1)]).fit()
+    assert mr.leaderboard(fit).score[1] == 5 < mr.leaderboard(fit, bounds=(None, None)).score[1]
+
+
+@pytest.mark.parametrize("estimator", [mr.mixedlm, mr.moments])
+def test_a_precise_level_does_not_inherit_the_intercepts_error(data, estimator):
+    fit = estimator("rating ~ (1 | genre)", data.assign(rating=data.rating + 9 * (data.item % 3))).fit()
+    board = mr.leaderboard(fit, "genre")
+    np.testing.assert_allclose(board.se, np.sqrt(fit.scale / board.n), rtol=0.01)
+
+
+def test_raters_are_not_ranked_by_default(data):
+    fit = mr.mixedlm(
+        "rating ~ (1 | subject) + (1 | rater)", data.assign(subject=data.item, rater=data.user)
+    ).fit()
+    assert mr.leaderboard(fit).index.name == "subject"

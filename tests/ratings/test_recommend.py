@@ -108,3 +108,40 @@ def test_items_without_their_covariates_are_left_out(data):
         found = mr.recommend(fit, part, n=20)
     whole = mr.recommend(fit, data, n=20).query("item > 3")
     np.testing.assert_allclose(found[["user", "item", "score"]], whole[["user", "item", "score"]])
+
+
+@pytest.mark.parametrize(("model", "formula"), [(mr.mixedlm, F), (mr.ols, "rating ~ C(user) + C(item)")])
+def test_scores_stay_on_the_scale_in_their_unclipped_order(data, model, formula):
+    data = data.assign(rating=(data.rating + data.user % 2 + data.item % 2).clip(2.5, 4))
+    fit = model(formula, data).fit()
+    found, free = mr.recommend(fit, data), mr.recommend(fit, data, bounds=(None, None))
+    assert free.score.max() > 4 and fit.predict(free).max() == pytest.approx(free.score.max())
+    pd.testing.assert_frame_equal(found, free.assign(score=free.score.clip(2.5, 4)))
+
+
+def test_a_second_fold_in_adds_to_the_first(data, tmp_path):
+    fit = mr.mixedlm("rating ~ x + (x | user) + (1 | item)", data, weights="w").fit()
+    new = data.drop_duplicates("item")[:8].assign(user=99)
+    at_once, first = mr.fold_in(fit, new), mr.fold_in(fit, new[:3])
+    first.save(tmp_path / "model")
+    for model in (first, mr.load(tmp_path / "model")):
+        second = mr.fold_in(model, new[3:])
+        pd.testing.assert_frame_equal(second.effects("user", "x"), at_once.effects("user", "x"))
+        pd.testing.assert_frame_equal(*(mr.leaderboard(own, "user", None) for own in (second, at_once)))
+    assert first.effects("user").n[99] == 3
+    assert mr.leaderboard(second, "user", None).raw_mean[99] == pytest.approx(
+        np.average(new.rating, weights=new.w)
+    )
+
+
+def test_a_folded_in_level_has_the_intervals_of_a_refit(data):
+    formula, held = "rating ~ x + year + (1 | user) + (1 | item)", data.item == 20
+    folded, refit = (
+        mr.fold_in(mr.mixedlm(formula, data[~held]).fit(), data[held]),
+        mr.mixedlm(formula, data).fit(),
+    )
+    found, expected = (mr.leaderboard(own, "item", None).loc[20] for own in (folded, refit))
+    np.testing.assert_allclose(
+        found[["n", "raw_mean", "score", "se"]], expected[["n", "raw_mean", "score", "se"]], rtol=0.1
+    )
+    np.testing.assert_allclose(*(own.get_prediction(data[held]).se_obs for own in (folded, refit)), rtol=0.05)

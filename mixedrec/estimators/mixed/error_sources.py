@@ -13,7 +13,7 @@ from math import prod
 import numpy as np
 from scipy import sparse
 
-from mixedrec.estimators.profiles import outer_levels, rows_with
+from mixedrec.estimators.traits import outer_levels, rows_with
 from mixedrec.estimators.uncertainty import HIGHEST_DF_FLOOR, EffectErrors, VarianceErrors, place_blocks
 from mixedrec.inference.contrasts import Tester, tester_for
 from mixedrec.inference.fit import MixedFit

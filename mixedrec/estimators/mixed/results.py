@@ -234,7 +234,7 @@ class MixedLMResults(InferenceMethods, Fitted, upstream.MixedLMResults):
         self._keep_inference()
         for factor in range(len(self.record.effects)):
             self.level_covariances(factor)
-            self.level_profile(factor)
+            self.level_traits(factor)
         for name in ("effect_errors", "variance_errors"):
             getattr(self, name)
         for name in ("fittedvalues", "resid", "_likelihood"):

@@ -18,7 +18,7 @@ _FIRST_LOOK = 100_000
 
 
 @dataclass(frozen=True, eq=False)
-class LevelProfile:
+class LevelTraits:
     """Arrays with a row per level; `weights` is the total behind each raw mean.
 
     `z` is keyed by factor, and has only those that belong to the level.
@@ -68,7 +68,7 @@ def outer_levels(spec: Spec, factor: int, rows: Rows) -> dict[int, Codes]:
     return found
 
 
-def level_profile(spec: Spec, factor: int, rows: Rows) -> LevelProfile:
+def level_traits(spec: Spec, factor: int, rows: Rows) -> LevelTraits:
     """Describe the levels of a grouping factor by `rows`. A level that has none gets the average row."""
     size, codes = len(spec.random[factor].levels), entries(rows.z[factor])[1]
     raw_means = level_means(codes, size, rows.y, rows.weights)
@@ -85,4 +85,4 @@ def level_profile(spec: Spec, factor: int, rows: Rows) -> LevelProfile:
         values = entries(rows.z[index])[2]
         z[index] = Membership(levels, np.ones((size, 1)) if values is None else typical(values))
     x = np.ones((size, 1)) if spec.fixed.is_intercept else typical(rows.x)
-    return LevelProfile(raw_means, np.bincount(codes, rows.weights, size).astype(float), x, z)
+    return LevelTraits(raw_means, np.bincount(codes, rows.weights, size).astype(float), x, z)
