@@ -41,9 +41,17 @@ def coverage(sites: int, rows: int, sd: float, replicates: int = 400, method: st
     return pd.DataFrame(found).mean()
 
 
-def saved_errors(name: str, estimator: Callable) -> dict[str, float]:
-    """Return the relative errors of a loaded model's intervals on fitted rows of an example."""
-    data = example(name)
+def teams() -> pd.DataFrame:
+    """Return ratings by 150 teams of 5 users, each team with 10 items of its own."""
+    rng, n = np.random.default_rng(0), 15_000
+    team = rng.integers(150, size=n)
+    user, item = 5 * team + rng.integers(5, size=n), 10 * team + rng.integers(10, size=n)
+    rating = rng.normal(0, 0.5, 750)[user] + rng.normal(0, 0.5, 1500)[item] + rng.normal(size=n)
+    return pd.DataFrame({"user": user, "item": item, "rating": rating})
+
+
+def saved_errors(data: pd.DataFrame, estimator: Callable) -> dict[str, float]:
+    """Return the relative errors of a loaded model's intervals on fitted rows."""
     fit, rows = (
         estimator("rating ~ 1 + (1 | user) + (1 | item)", data).fit(),
         data.sample(3000, random_state=0),
@@ -64,7 +72,8 @@ def saved_errors(name: str, estimator: Callable) -> dict[str, float]:
 if __name__ == "__main__":
     for design in ((3, 40, 0.5), (3, 40, 0.15), (4, 10, 0.4), (5, 40, 0.2), (5, 40, 1)):
         print(design, "; ".join(f"{label} {value:.1%}" for label, value in coverage(*design).items()))
-    for name in ("movielens", "insteval"):
+    for name in ("movielens", "insteval", "teams"):
+        data = teams() if name == "teams" else example(name)
         for method, estimator in (("REML", mr.mixedlm), ("moments", mr.moments)):
-            figures = saved_errors(name, estimator).items()
+            figures = saved_errors(data, estimator).items()
             print(name, method, "; ".join(f"{label} {value:.1%}" for label, value in figures))

@@ -155,7 +155,9 @@ def _absorb(
 
     An error in beta moves the residuals, so the same equations give the new effects' errors through beta.
     """
-    precision = np.sqrt((np.ones(len(rows)) if rows.weights is None else rows.weights) / record.scale)
+    # A fit can have no residual variance, and the rows would then have infinite weight.
+    scale = max(record.scale, 1e-10 * sum(covariance.trace() for covariance in record.covariances))
+    precision = np.sqrt((np.ones(len(rows)) if rows.weights is None else rows.weights) / scale)
     targets = (rows.y - linear_predictor(rows, record.predictor.beta, record.effects))[:, None]
     if errors is not None:
         targets = np.hstack([targets, -errors.fixed_loadings(record, rows)])

@@ -145,3 +145,13 @@ def test_a_folded_in_level_has_the_intervals_of_a_refit(data):
         found[["n", "raw_mean", "score", "se"]], expected[["n", "raw_mean", "score", "se"]], rtol=0.1
     )
     np.testing.assert_allclose(*(own.get_prediction(data[held]).se_obs for own in (folded, refit)), rtol=0.05)
+
+
+def test_fold_in_without_residual_variance():
+    user, item = np.indices((4, 8)).reshape(2, -1)
+    fit = mr.moments(
+        "rating ~ 0 + (1 | user) + (1 | item)", {"user": user, "item": item, "rating": item * 1.0}
+    ).fit()
+    assert fit.scale == 0
+    folded = mr.fold_in(fit, {"user": [1, 2], "item": [99, 99], "rating": [7.0, 7.0]})
+    assert np.isfinite(folded.effects("item").loc[99]).all() and folded.effects("item").estimate[99] > 0
