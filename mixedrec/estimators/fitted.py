@@ -70,7 +70,7 @@ class Fitted:
 
     def level_traits(self, factor: int) -> LevelTraits | None:
         """Return what the fitted rows say of each level of a factor; None if that is not known."""
-        ranked = not self.spec.random[factor].spread
+        ranked = self.spec.random[factor].has_ids
         if ranked and factor not in self._traits and (rows := self.local_rows) is not None:
             self._traits[factor] = level_traits(self.spec, factor, rows)
         return self._traits.get(factor)

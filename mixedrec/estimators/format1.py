@@ -41,7 +41,7 @@ def migrate(spec: Spec, fit: dict[str, Any], arrays: Mapping[str, np.ndarray]) -
                 "effect_covariances": effect_covariances,
                 "counts": counts,
                 # Folded-in levels come last, and their rows are not among the fitted ones.
-                "folded_in": 0 if factor.spread else int((counts.cumsum() > old["nobs"]).sum()),
+                "folded_in": 0 if factor.is_sparse else int((counts.cumsum() > old["nobs"]).sum()),
                 "traits": None,
             }
             for factor, covariance, effects, effect_covariances, counts in parts

@@ -126,7 +126,7 @@ def _new_levels(fit: Predicts, new: Any, n: int) -> tuple[FactorRows, ...]:
     z = []
     for index, spec in enumerate(fit.record.spec.random):
         values = None
-        if spec.spread:
+        if spec.is_sparse:
             matrix: Any = fit.design.rows.z[index] if new is None else spec.encode(new)
             values = np.sqrt(matrix.power(2).sum(axis=1))[:, None]
         elif spec.names != ("Intercept",):

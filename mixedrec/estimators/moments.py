@@ -52,7 +52,7 @@ class Moments:
 
     def __init__(self, design: Design, problem: Problem) -> None:
         for spec in design.spec.random:
-            if spec.names != ("Intercept",) or spec.spread:
+            if spec.names != ("Intercept",) or spec.is_sparse:
                 raise MixedrecError(
                     f"Moments can only fit random intercepts such as (1 | {spec.name}), because they rest on "
                     f"each level's mean, and {spec.name} has a random slope. Use mr.mixedlm."

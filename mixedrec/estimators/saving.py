@@ -16,7 +16,7 @@ from mixedrec.estimators.loaded import LoadedModel, LoadedOLS
 from mixedrec.formula import Spec
 from mixedrec.formula.migration import spec_state_from_format1
 
-_OLS_STATISTICS = ("llf", "aic", "bic", "rsquared", "rank", "df_resid", "n_components")
+_OLS_STATISTICS = ("llf", "aic", "bic", "rsquared", "rank", "df_resid", "n_components", "cov_type")
 # Standard errors need the dense inverse for the dummies outside the largest factor: 200 MB at this size.
 _MOST_DUMMIES_FOR_SE = 5000
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, LookupError, TypeError, ValueError, AttributeError)

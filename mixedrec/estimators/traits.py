@@ -61,7 +61,7 @@ def outer_levels(spec: Spec, factor: int, rows: Rows) -> dict[int, Codes]:
     """For each factor in which the levels of `factor` nest, return the outer level of each; -1 for none."""
     size, found = len(spec.random[factor].levels), {}
     for index, other in enumerate(spec.random):
-        if not (other.spread or spec.random[factor].spread) and len(other.levels) < size:
+        if not (other.is_sparse or spec.random[factor].is_sparse) and len(other.levels) < size:
             own = value_per_level(entries(rows.z[factor])[1], size, entries(rows.z[index])[1] + 1)
             if own is not None:
                 found[index] = own - 1

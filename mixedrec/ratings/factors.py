@@ -37,7 +37,7 @@ def user_and_item(spec: Spec) -> tuple[str | None, str | None]:
 
     Usual names such as ``rater`` and ``movieId`` are recognised. Otherwise the first factor is the user.
     """
-    grouped = sorted((factor for factor in spec.random if not factor.spread), key=lambda f: len(f.keys))
+    grouped = sorted((factor for factor in spec.random if factor.has_ids), key=lambda f: len(f.keys))
     return pick_roles([factor.name for factor in grouped])
 
 
@@ -48,7 +48,7 @@ def main_factors(spec: Spec) -> list[int]:
 
 
 def is_intercept(factor: RandomSpec) -> bool:
-    return factor.names == ("Intercept",) and not factor.spread
+    return factor.names == ("Intercept",) and factor.has_ids
 
 
 def codes_of(rows: Rows, factor: int) -> Codes:

@@ -93,7 +93,7 @@ def fold_in(fit: Fitted, new_ratings: Any, *, weights: Any = None) -> FoldedIn:
     rows = replace(spec.encode(table, response=True), weights=row_weights)
     sizes = [len(factor.levels) for factor in old.random]
     n_fitted = np.subtract(sizes, record.n_folded or 0)
-    grouped = [f for f, factor in enumerate(spec.random) if not factor.spread]
+    grouped = [f for f, factor in enumerate(spec.random) if factor.has_ids]
     informative = np.zeros(len(rows), dtype=bool)
     for f in grouped:
         informative |= codes_of(rows, f) >= n_fitted[f]
@@ -214,7 +214,7 @@ def _wider_traits(
 
 def _extended(factor: RandomSpec, table: Table) -> RandomSpec:
     """Return the factor with the table's unseen levels after its own."""
-    if factor.spread or not factor.keys:
+    if not (factor.has_ids and factor.keys):
         return factor
     ids, levels = [ids_of(key, table) for key in factor.keys], factor.levels
     if len(ids) == 1:

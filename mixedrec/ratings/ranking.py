@@ -93,7 +93,7 @@ def leaderboard(
     read_bounds(bounds)
     factor = record.factor_index(user_and_item(record.spec)[1] if group is None else group)
     spec = record.spec.random[factor]
-    if spec.spread:
+    if not spec.has_ids:
         raise MixedrecError(f"{spec.name} is not a grouping factor, so it has no levels to rank.")
     top = None if top is None else require_count(top, "top")
     k = require_count((top or 10) if k is None else k, "k")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ import pandas as pd
 from mixedrec.data import encode
 from mixedrec.errors import MixedrecError
 from mixedrec.formula import Columns, Design, Spec
+from mixedrec.formula.expressions import Expression
 from mixedrec.formula.table import Table, as_table, is_sequence
 from mixedrec.ratings.factors import codes_of, require_count, user_and_item
 from mixedrec.solver.problem import Problem
@@ -54,7 +55,7 @@ def make_split(
     names = [factor.name for factor in design.spec.random]
     group = dict(zip(("user", "item"), user_and_item(design.spec), strict=True)).get(by)
     group = by if by in names and by != "random" else group
-    if by != "random" and (group is None or design.spec.random[names.index(group)].spread):
+    if by != "random" and (group is None or not design.spec.random[names.index(group)].has_ids):
         raise MixedrecError(f'by must be "random", "time" or a factor of the model {names}, not {by!r}.')
     units = len(design.rows) if group is None else len(design.spec.random[names.index(group)].levels)
     rng = np.random.default_rng(seed)
@@ -115,12 +116,7 @@ def _by_time(times: pd.Series, count: int, holdout: float | None) -> Codes:
 
 def _unlearned(spec: Spec) -> Spec:
     """Return the same levels and codings, with transforms that will learn from the next rows they see."""
-
-    def afresh(columns: Columns) -> Columns:
-        variables = {n: replace(v, expression=v.expression.unlearned()) for n, v in columns.variables.items()}
-        blocks = (replace(b, parts=tuple((variables[v.name], c) for v, c in b.parts)) for b in columns.blocks)
-        return replace(columns, variables=variables, blocks=tuple(blocks))
-
+    afresh = partial(Columns.with_expressions, change=Expression.unlearned)
     random = tuple(replace(factor, parts=tuple(map(afresh, factor.parts))) for factor in spec.random)
     return replace(spec, outcome=spec.outcome.unlearned(), fixed=afresh(spec.fixed), random=random)
 
