@@ -153,13 +153,13 @@ def tester_for(fit: MixedFit, method: str) -> Tester:
     """Return the tests of one of `METHODS`."""
     beta, point, scaling = fit.estimates.beta, fit.posterior.point, fit.problem.scaling
     sd = np.sqrt(fit.estimates.scale / scaling.mean_weight)
-    root = sd * scaling.mixing[scaling.kept, :-1] @ point.fixed_root
+    root = sd * scaling.mixing[scaling.kept, :-1] @ point.solution.fixed_root
     if method == "normal":
         return Tester(beta, root)
     parameters, p = fit.problem.parameters, len(beta)
     derivatives = [
         inner(u, times(unit, u))
-        for u, basis in zip(point.fixed_scores, parameters.bases, strict=True)
+        for u, basis in zip(point.solution.fixed_scores, parameters.bases, strict=True)
         for unit in basis
     ]
     if method == "satterthwaite":
@@ -168,12 +168,14 @@ def tester_for(fit: MixedFit, method: str) -> Tester:
     if not fit.estimates.reml:
         raise MixedrecError('Kenward-Roger needs a REML fit. Fit with reml=True, or use ddf="satterthwaite".')
     stack, m = np.array([*derivatives, np.eye(p)]), parameters.size
-    effects = sum(u.shape[0] * u.shape[1] for u in point.fixed_scores)
+    effects = sum(u.shape[0] * u.shape[1] for u in point.solution.fixed_scores)
     require_memory(
         32 * m * p * (m * p + effects), f"Kenward-Roger for {p:,} coefficients", 'Use ddf="satterthwaite".'
     )
     covariance = fit.expected_covariance
-    products = point.system.gram(parameters.directions(point.fixed_scores), 1e-5).reshape(m, p, m, p)
+    products = point.solution.system.gram(parameters.directions(point.solution.fixed_scores), 1e-5).reshape(
+        m, p, m, p
+    )
     weights, own = covariance[:m, :m], stack[:m]
     bias = np.einsum("ij,iajb->ab", weights, products) - (own @ np.tensordot(weights, own, 1)).sum(axis=0)
     return Tester(beta, root, stack, covariance, np.eye(p) + bias + bias.T)

@@ -54,7 +54,7 @@ class MixedFit:
             return self
         solver = "iterative" if estimates.solver == "iterative" else "exact"
         seed = 0 if estimates.probing is None else estimates.probing.seed
-        start = None if any(estimates.singular) else estimates.point or estimates.relative
+        start = None if any(estimates.singular) else estimates
         refit = run_solver(self.problem, reml=False, solver=solver, start=start, seed=seed)
         return MixedFit(self.design, self.problem, refit)
 

@@ -27,11 +27,11 @@ class Held:
     rise: float
     plain: float
     deviance: float
-    slope: Array
+    gradient: Array
 
     def __init__(self, point: Point) -> None:
         assert point.deviance is not None
-        self.point, self.relative = point, point.relative
+        self.point, self.vector = point, point.vector
         self.parameters = point.problem.parameters
         self.plain = point.deviance
 
@@ -39,33 +39,32 @@ class Held:
     def information(self) -> Array:
         raise NotImplementedError
 
-    def _matrix(self, gradient: Array) -> Array:
-        return self.parameters.matrix(gradient / self.parameters.multiplicity)
-
 
 class HeldCoefficient(Held):
     def __init__(self, point: Point, row: Array, centre: float) -> None:
         super().__init__(point)
-        whitened = row @ point.fixed_root
+        whitened = row @ point.solution.fixed_root
         size = np.linalg.norm(whitened)
-        self._direction, shift = whitened[:, None] / size, (centre - row @ point.beta) / size
+        self._direction, shift = whitened[:, None] / size, (centre - row @ point.solution.beta) / size
         self._scores = [
             a - times_shared(u, shift * self._direction)
-            for a, u in zip(point.residual_scores, point.fixed_scores, strict=True)
+            for a, u in zip(point.solution.residual_scores, point.solution.fixed_scores, strict=True)
         ]
-        self._rss = point.penalised_rss + shift**2
+        self._rss = point.solution.penalised_rss + shift**2
         self._squares = self.parameters.join([outer_sum(a, a) for a in self._scores])
         self.value, self.rise = centre, 2 * shift * point.df / (size * self._rss)
-        self.deviance = self.plain = self.plain + point.df * np.log1p(shift**2 / point.penalised_rss)
-        self.slope = point.traces - self._squares * point.df / self._rss
+        self.deviance = self.plain = self.plain + point.df * np.log1p(shift**2 / point.solution.penalised_rss)
+        self.gradient = self.parameters.contract(point.traces - self._squares * point.df / self._rss)
 
     @cached_property
     def information(self) -> Array:
         point, directions = self.point, self.parameters.directions(self._scores)
-        fixed = np.concatenate([inner(d, u) for d, u in zip(directions, point.fixed_scores, strict=True)])
+        fixed = np.concatenate(
+            [inner(d, u) for d, u in zip(directions, point.solution.fixed_scores, strict=True)]
+        )
         free = fixed - fixed @ self._direction @ self._direction.T
         h = self.parameters.contract(self._squares)
-        products = point.system.gram(directions, 0.0) - free @ free.T
+        products = point.solution.system.gram(directions, 0.0) - free @ free.T
         return (products - np.outer(h, h) / self._rss) * point.df / self._rss
 
 
@@ -74,7 +73,7 @@ class HeldVariance(Held):
         """psi is s times ``row @ (theta, 1)``."""
         super().__init__(point)
         self._row, self._stiffness = row[:-1], stiffness
-        ratio = max(self._row @ self.parameters.pack(self.relative) + row[-1], 0.0)
+        ratio = max(self._row @ self.vector + row[-1], 0.0)
         pull = 2 * stiffness * ratio * point.scale / point.df
 
         def gradient(log_growth: float) -> float:
@@ -90,17 +89,16 @@ class HeldVariance(Held):
         self.rise = 2 * stiffness * (centre - self.value)
         self.plain += point.df * (np.log(growth) + 1 / growth - 1)
         self.deviance = self.plain + stiffness * (centre - self.value) ** 2
-        self.slope = (
-            point.traces - point.squares / self._scale - self._matrix(self.rise * self._scale * self._row)
-        )
+        self.gradient = self.parameters.contract(point.traces - point.solution.squares / self._scale)
+        self.gradient -= self.rise * self._scale * self._row
 
     @cached_property
     def information(self) -> Array:
         point, scale, weight = self.point, self._scale, 2 * self._stiffness
-        h, moves = self.parameters.contract(point.squares), scale * self._row
-        products = point.information * point.scale + np.outer(h, h) / point.penalised_rss
+        h, moves = self.parameters.contract(point.solution.squares), scale * self._row
+        products = point.information * point.scale + np.outer(h, h) / point.solution.penalised_rss
         with_scale = h / scale + weight * self.value * moves
-        of_scale = point.penalised_rss / scale + weight * self.value**2
+        of_scale = point.solution.penalised_rss / scale + weight * self.value**2
         return (
             products / scale + weight * np.outer(moves, moves) - np.outer(with_scale, with_scale) / of_scale
         )
@@ -111,14 +109,14 @@ class HeldCorrelation(Held):
         """``rows @ theta`` are the covariance and the two variances."""
         super().__init__(point)
         self._stiffness = stiffness
-        self.value, self._gradient = correlation(rows, self.parameters.pack(self.relative))
+        self.value, self._tilt = correlation(rows, self.vector)
         self.rise = 2 * stiffness * (centre - self.value)
         self.deviance = self.plain + stiffness * (centre - self.value) ** 2
-        self.slope = point.slope - self._matrix(self.rise * self._gradient)
+        self.gradient = point.gradient - self.rise * self._tilt
 
     @cached_property
     def information(self) -> Array:
-        return self.point.information + 2 * self._stiffness * np.outer(self._gradient, self._gradient)
+        return self.point.information + 2 * self._stiffness * np.outer(self._tilt, self._tilt)
 
 
 def correlation(rows: Array, theta: Array) -> tuple[float, Array]:
@@ -141,7 +139,9 @@ class Coefficient:
 
     def estimate(self, point: Point, covariance: Array) -> tuple[float, float]:
         """Return psi and its standard error, given the covariance of (theta, log s)."""
-        return self.rows @ point.beta, np.sqrt(point.scale) * np.linalg.norm(self.rows @ point.fixed_root)
+        return self.rows @ point.solution.beta, np.sqrt(point.scale) * np.linalg.norm(
+            self.rows @ point.solution.fixed_root
+        )
 
     def held(self, point: Point, target: float, rise: float, stiffness: float) -> Held:
         """Return the criterion whose minimum is at ``target`` if the profile's slope there is ``rise``."""
@@ -155,7 +155,7 @@ class Deviation:
     bounds: ClassVar[tuple[float, float]] = (0.0, np.inf)
 
     def estimate(self, point: Point, covariance: Array) -> tuple[float, float]:
-        ratio = max(self.rows @ np.append(point.problem.parameters.pack(point.relative), 1), 0.0)
+        ratio = max(self.rows @ np.append(point.vector, 1), 0.0)
         gradient = np.append(self.rows[:-1], ratio)
         return point.scale * ratio, point.scale * np.sqrt(gradient @ covariance @ gradient)
 
@@ -170,7 +170,7 @@ class Correlation:
     bounds: ClassVar[tuple[float, float]] = (-1.0, 1.0)
 
     def estimate(self, point: Point, covariance: Array) -> tuple[float, float]:
-        value, gradient = correlation(self.rows, point.problem.parameters.pack(point.relative))
+        value, gradient = correlation(self.rows, point.vector)
         return value, float(np.sqrt(gradient @ covariance[:-1, :-1] @ gradient))
 
     def held(self, point: Point, target: float, rise: float, stiffness: float) -> Held:

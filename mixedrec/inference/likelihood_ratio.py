@@ -15,7 +15,7 @@ from scipy import special
 
 from mixedrec.errors import ConvergenceError, MixedrecError
 from mixedrec.inference.fit import MixedFit
-from mixedrec.solver.difference import likelihood_gain
+from mixedrec.solver.difference import deviance_difference
 from mixedrec.solver.rows import Array, as_matrix
 
 _NO_GAIN = 1e-7
@@ -46,7 +46,9 @@ def compare_fits(fits: Sequence[MixedFit], names: Sequence[str], refit: bool | N
         if above is not None:
             df, boundary = npar - _n_parameters(above), _adds_one_effect(above, fit)
             if df and _fixed_within(above, fit) and _random_within(above, fit):
-                gain, error = likelihood_gain(above.posterior, fit.posterior)
+                gain, error = 2 * (llf - above.estimates.llf), 0.0
+                if above.estimates.llf_se or fit.estimates.llf_se:
+                    gain, error = deviance_difference(above.posterior.point, fit.posterior.point)
                 row |= {"chisq": max(gain, 0), "df": df, "p": _tail(gain, df, boundary, error)}
                 row["chisq_se"] = error
                 notes += [f"p for {name} allows for a variance on the boundary."] * boundary

@@ -15,7 +15,6 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 from scipy import special
-from tqdm import tqdm
 
 from mixedrec.data.roles import list_names
 from mixedrec.errors import ConvergenceError, MixedrecError, MixedrecWarning
@@ -23,6 +22,7 @@ from mixedrec.inference.contrasts import require_level
 from mixedrec.inference.fit import MixedFit
 from mixedrec.inference.held import Coefficient, Correlation, Deviation, Quantity
 from mixedrec.inference.variances import spread_names, undetermined
+from mixedrec.progress import progress_bar
 from mixedrec.solver.criterion import Point
 from mixedrec.solver.newton import minimise
 from mixedrec.solver.threads import blas_threads
@@ -73,7 +73,7 @@ def profile_intervals(fit: MixedFit, alpha: float, which: str | Sequence[str] | 
         return search(Correlation(to_user[[index, *pair]]))
 
     with blas_threads(False):
-        found = [limits(index) for index in tqdm(chosen, "Profiling", disable=None, delay=1, leave=False)]
+        found = [limits(index) for index in progress_bar(chosen, desc="Profiling")]
     return pd.DataFrame(found, index=[names[index] for index in chosen], columns=["lower", "upper"])
 
 
@@ -174,7 +174,7 @@ class _Search:
         problem, criterion = origin.problem, origin.criterion
         pull = (target**self.power, 2 * self.side * self.level * steepness, self._stiffness * steepness**2)
         descent = minimise(
-            lambda relative: self.quantity.held(criterion(relative), *pull),
+            lambda vector: self.quantity.held(criterion.at(vector), *pull),
             self.quantity.held(origin, *pull),
             problem.parameters,
             problem.level_weight,

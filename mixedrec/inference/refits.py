@@ -9,8 +9,8 @@ import numpy as np
 
 from mixedrec.errors import MixedrecError
 from mixedrec.solver.estimates import Estimates
+from mixedrec.solver.fit import refit
 from mixedrec.solver.problem import Problem
-from mixedrec.solver.rough import refit
 from mixedrec.solver.rows import Array, Rows
 from mixedrec.solver.simulation import simulate_noise
 from mixedrec.solver.threads import blas_threads

@@ -38,9 +38,9 @@ from mixedrec.ratings.factors import (
     value_per_level,
 )
 from mixedrec.ratings.targets import rater_codes, target_and_rater
-from mixedrec.solver.coupling import sum_pairs
 from mixedrec.solver.fit import fit as run_solver
 from mixedrec.solver.moments import fit_moments
+from mixedrec.solver.pairs import count_pairs
 from mixedrec.solver.problem import Problem
 from mixedrec.solver.rows import Array, Codes, Factor, Membership, Rows
 
@@ -267,7 +267,7 @@ class _Ratings:
 
 def _count_pairs(targets: Codes, raters: Codes) -> sparse.sparray:
     shape = int(targets.max()) + 1, int(raters.max()) + 1
-    return sparse.csr_array(sum_pairs(targets, raters, shape, None), shape)
+    return count_pairs(targets, raters, shape)
 
 
 def _unshared(pairs: sparse.sparray, counts: Codes) -> float:

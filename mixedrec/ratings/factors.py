@@ -16,7 +16,7 @@ from mixedrec.estimators.record import Record
 from mixedrec.estimators.traits import level_means as level_means
 from mixedrec.estimators.traits import value_per_level as value_per_level
 from mixedrec.formula import RandomSpec, Spec
-from mixedrec.solver.coupling import sum_pairs
+from mixedrec.solver.pairs import count_pairs
 from mixedrec.solver.rows import Codes, Rows, entries
 
 
@@ -66,11 +66,11 @@ def pair_counts(fit: Any, first: int, second: int) -> sparse.sparray:
     """Return the number of rows on each pair of levels of two factors."""
     rows, problem = fit.design.rows, fit.model.problem
     plain = rows.weights is None and len(rows.z) == 2 and all(map(is_intercept, fit.spec.random))
-    if plain and problem.built_coupling:
-        counts = problem.built_coupling.gather()[0]
+    if plain:
+        counts = problem.coupling.gather()[0]
         return counts if first == problem.eliminated else counts.T
     shape = problem.factors[first].n_levels, problem.factors[second].n_levels
-    return sparse.csr_array(sum_pairs(codes_of(rows, first), codes_of(rows, second), shape, None), shape)
+    return count_pairs(codes_of(rows, first), codes_of(rows, second), shape)
 
 
 def record_of(fit: object, what: str) -> Record:

@@ -17,8 +17,8 @@ from mixedrec.inference.contrasts import tester_for
 from mixedrec.inference.fit import MixedFit
 from mixedrec.ratings.factors import is_intercept
 from mixedrec.ratings.splits import Fold
+from mixedrec.solver.fit import fit_for_prediction
 from mixedrec.solver.moments import fit_moments
-from mixedrec.solver.rough import fit_for_prediction
 from mixedrec.solver.rows import Array
 
 # With more levels in every factor, allowing for the variances' errors adds under 0.6 points of coverage,

@@ -30,9 +30,10 @@ from mixedrec.solver.limits import require_memory
 from mixedrec.solver.rows import Array, Factor, Membership, Rows
 from mixedrec.solver.scaling import Scaling
 from mixedrec.solver.shards import LocalRows, pieces
+from mixedrec.solver.sums import add_by_level
 from mixedrec.solver.threads import SMALLEST_FOR_THREADS, blas_threads
 
-# The sizes of S up to which it is factorised for a solve, for its rank, and at all.
+# The sizes of S up to which it is factorised: for a solve, for its rank or many solves, and at all.
 DENSE_SOLVE = 200
 DENSE_RANK = 2000
 MOST_INVERTED = 20_000
@@ -40,6 +41,7 @@ NULL_NOISE = 1e-8
 _ZERO_PIVOT = 1e-10
 _ALIASED_IN_LEVEL = 1e-11
 _ROWS_PER_PIECE = 256
+_MANY_COLUMNS = 64
 
 
 @dataclass(frozen=True)
@@ -61,14 +63,11 @@ def level_sums(rows: Rows, sizes: Sequence[int]) -> list[Array]:
     widths = [1 if z.values is None else z.values.shape[1] for z in rows.z]
     tables = [np.zeros((k, rows.x.shape[1] + 2, size)) for size, k in zip(sizes, widths, strict=True)]
     for piece in pieces(rows):
+        columns: list = [*piece.x.T, piece.y_less_offset, 1.0]
+        if piece.weights is not None:
+            columns = [column * piece.weights for column in columns]
         for z, table in zip(piece.z, tables, strict=True):
-            codes = z.codes.astype(np.intp)
-            for totals, value in zip(table, [None] if z.values is None else z.values.T, strict=True):
-                if piece.weights is not None:
-                    value = piece.weights if value is None else value * piece.weights
-                for total, column in zip(totals, [*piece.x.T, piece.y], strict=False):
-                    np.add.at(total, codes, column if value is None else column * value)
-                np.add.at(totals[-1], codes, 1.0 if value is None else value)
+            add_by_level(table, z.codes.astype(np.intp), z.values, columns)
     return [table.transpose(1, 2, 0) for table in tables]
 
 
@@ -116,7 +115,7 @@ class Absorbed:
             return
         shapes = [Factor("", len(factor.unit), factor.unit.shape[1:]) for factor in factors]
         whitening = tuple(identity(shape.width) for shape in shapes)
-        unscaled = Scaling(len(rows), 1.0, 0.0, np.arange(0), identity(1), identity(1), whitening)
+        unscaled = Scaling(len(rows), 1.0, np.arange(0), identity(1), identity(1), whitening)
         # The counts only balance the shards, for which a sample will do.
         counts = np.bincount(factors[0].z.codes[::64], minlength=shapes[0].n_levels)
         self._coupling = Coupling(LocalRows(rows), shapes, unscaled, 0, counts)
@@ -159,7 +158,7 @@ class Absorbed:
     @property
     def is_cheap(self) -> bool:
         """Whether `variances` takes no large factorisation."""
-        return self.size <= DENSE_RANK or "inverse" in self.__dict__
+        return self.size <= DENSE_RANK
 
     @cached_property
     def inverse(self) -> Array:
@@ -179,7 +178,7 @@ class Absorbed:
         def product(v: Array) -> Array:
             return self._product(v) + self._deflation.T @ (self._deflation @ v)
 
-        if self.size > DENSE_SOLVE and "inverse" not in self.__dict__:
+        if self.size > (DENSE_RANK if rhs.shape[1] > _MANY_COLUMNS else DENSE_SOLVE):
             with suppress(ConvergenceError):  # a long thin graph is left to the factorisation
                 return conjugate_gradients(product, rhs, tolerance).solution
         return self.inverse @ rhs
@@ -207,7 +206,7 @@ class Absorbed:
         pairs, links = self._pairs
         matrix = np.eye(self.size)
         if links is not None:
-            matrix[links.row, links.col] += links.data
+            np.add.at(matrix, links.coords, links.data)
         add_sparse_product(matrix, -pairs, pairs)
         return matrix
 

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import numpy as np
-from scipy import sparse
-from scipy.sparse.csgraph import connected_components
 
 from mixedrec.errors import MixedrecError
 from mixedrec.solver.border import MOST_BORDER_LEVELS
+from mixedrec.solver.graph import label_nodes
 from mixedrec.solver.layout import SECONDS_PER_FLOP
 from mixedrec.solver.limits import require_memory
 from mixedrec.solver.problem import Problem
@@ -40,7 +39,7 @@ def choose_solver(problem: Problem, solver: str) -> str:
     assert problem.coupling is not None
     budget = _BUDGET_SECONDS + _BUDGET_SECONDS_PER_ENTRY * problem.coupling.n_entries
     if solver == "auto" and layout.seconds > budget:
-        del problem.layout
+        del problem.filling
         return "iterative"
     _require_room(layout.n_cells, layout.largest_block)
     return "exact"
@@ -71,8 +70,7 @@ def _sampled_block(problem: Problem) -> float:
         return 0.0
     offsets = np.cumsum([0] + [f.n_levels for f, _ in factors])
     nodes = np.array([z.codes + offset for (_, z), offset in zip(factors, offsets, strict=False)])
-    edges = (np.ones(nodes[1:].size), (nodes[:-1].ravel(), nodes[1:].ravel()))
-    labels = connected_components(sparse.coo_array(edges, shape=(offsets[-1],) * 2), directed=False)[1]
+    labels = label_nodes(nodes[:-1].ravel(), nodes[1:].ravel(), offsets[-1])
     eliminated = problem.all_factors[problem.eliminated]
     widths = np.repeat([f.width * (f is not eliminated) for f, _ in factors], np.diff(offsets))
     return float(np.bincount(labels, widths).max())

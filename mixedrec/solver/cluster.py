@@ -9,7 +9,6 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import reduce
 from itertools import cycle, pairwise
 from operator import getitem
@@ -18,12 +17,10 @@ from uuid import uuid4
 
 import dask
 import numpy as np
-from dask.sizeof import sizeof
 from dask.task_spec import Task, TaskRef
 from distributed import Client, Future
 
 from mixedrec.errors import MixedrecError
-from mixedrec.solver.coupling import Shard
 from mixedrec.solver.rows import Codes, Membership, Rows, entries
 from mixedrec.solver.shards import Each, add, level_bounds
 
@@ -33,18 +30,6 @@ _FAN_IN = 4
 _FAN_OUT = 32
 # Solver vectors are megabytes long. Dask's advice, to scatter them, would lose them with a worker.
 _NO_SIZE_WARNING = {"distributed.admin.large-graph-warning-threshold": "1 PB"}
-
-
-# Dask weighs data to decide what to move and what to spill, and would take these for a few bytes.
-@sizeof.register(Rows)
-def _size_of_rows(rows: Rows) -> int:
-    return sizeof([rows.y, rows.x, rows.weights]) + sum(sizeof(vars(z)) for z in rows.z)
-
-
-@sizeof.register(Shard)
-def _size_of_shard(shard: Shard) -> int:
-    matrices = [shard.links, *(part.matrix for part in shard.parts)]
-    return sum(m.data.nbytes + m.indices.nbytes for m in matrices if m is not None)
 
 
 class Graph:
@@ -135,24 +120,25 @@ class ClusterRows(ClusterShards):
         wanted = min(_ROWS_PER_LEVEL * n_levels, _MOST_ROWS_PER_SHARD, sum(sizes) // threads + 1)
         runs = np.unique((np.cumsum(sizes) - sizes) // wanted, return_index=True)[1]
         refs = [TaskRef(future.key) for future in parts.futures]
-        joined = [graph.add("_rows", _join_whole, *refs[a:b]) for a, b in pairwise([*runs, len(refs)])]
+        joined = [graph.add("_rows", _join, *refs[a:b]) for a, b in pairwise([*runs, len(refs)])]
         super().__init__(parts.client, parts.futures if len(joined) == len(refs) else graph.submit(joined))
-        self._shuffled: dict[int, tuple[ClusterShards, list[int]]] = {}
 
-    def by_level(self, factor: int, counts: Codes) -> tuple[ClusterShards, list[int]]:
-        """Move Z and the weights, but not y or X, into shards of equal size, as many for each thread."""
-        if factor not in self._shuffled:
-            graph = Graph(self.client)
-            threads = sorted(
-                (i, worker) for worker, count in self.client.nthreads().items() for i in range(count)
-            )
-            slots = [worker for _, worker in threads] or [None]
-            rounds = -(-int(counts.sum()) // (len(slots) * _MOST_ROWS_PER_SHARD))
-            bounds = level_bounds(counts, len(slots) * rounds)
-            homes = [worker for worker, _ in zip(cycle(slots), bounds[1:], strict=False)]
-            shards = _route(graph, [TaskRef(future.key) for future in self.futures], factor, bounds, homes)
-            self._shuffled[factor] = ClusterShards(self.client, graph.submit(shards), homes), bounds
-        return self._shuffled[factor]
+    def by_level(self, factor: int, counts: Codes, whole: bool = False) -> tuple[ClusterShards, list[int]]:
+        """Move the rows into shards of equal size, as many for each thread; y and X only if ``whole``."""
+        graph = Graph(self.client)
+        threads = sorted(
+            (i, worker) for worker, count in self.client.nthreads().items() for i in range(count)
+        )
+        slots = [worker for _, worker in threads] or [None]
+        rounds = -(-int(counts.sum()) // (len(slots) * _MOST_ROWS_PER_SHARD))
+        bounds = level_bounds(counts, len(slots) * rounds)
+        homes = [worker for worker, _ in zip(cycle(slots), bounds[1:], strict=False)]
+        parts = [TaskRef(future.key) for future in self.futures]
+        if not whole:
+            parts = [graph.add("_random", _random_part_only, part) for part in parts]
+        return ClusterShards(
+            self.client, graph.submit(_route(graph, parts, factor, bounds, homes)), homes
+        ), bounds
 
 
 def _route(graph: Graph, parts: list[TaskRef], factor: int, bounds: list[int], homes: list) -> list[TaskRef]:
@@ -182,9 +168,8 @@ def _total(*results: Any) -> Any:
     return reduce(add, results)
 
 
-def _random_rows(z: Sequence[Membership], weights: Any) -> Rows:
-    n = len(z[0].codes)
-    return Rows(np.broadcast_to(np.nan, n), np.empty((n, 0)), tuple(z), weights)
+def _random_part_only(rows: Rows) -> Rows:
+    return Rows(np.broadcast_to(np.nan, len(rows)), np.empty((len(rows), 0)), rows.z, rows.weights)
 
 
 def _split(rows: Rows, factor: int, cuts: list[int]) -> list[Rows]:
@@ -192,28 +177,23 @@ def _split(rows: Rows, factor: int, cuts: list[int]) -> list[Rows]:
     targets = np.zeros(len(codes), dtype=np.uint8)
     for cut in cuts:
         targets += codes >= cut
-    pieces = []
-    for target in range(len(cuts) + 1):
-        chosen = np.flatnonzero(targets == target)
-        weights = None if rows.weights is None else rows.weights[chosen]
-        pieces.append(_random_rows([z[chosen] for z in rows.z], weights))
-    return pieces
-
-
-def _join_whole(*parts: Rows) -> Rows:
-    if len(parts) == 1:
-        return parts[0]
-    y, x = np.concatenate([part.y for part in parts]), np.concatenate([part.x for part in parts])
-    lone_intercept = x.shape[1] == 1 and (x == 1).all()
-    return replace(_join(*parts), y=y, x=np.broadcast_to(1.0, x.shape) if lone_intercept else x)
+    return [rows[np.flatnonzero(targets == target)] for target in range(len(cuts) + 1)]
 
 
 def _join(*parts: Rows) -> Rows:
-    def joined(arrays: list) -> Any:
-        return None if arrays[0] is None else np.concatenate(arrays)
+    def joined(arrays: Sequence[Any]) -> Any:
+        filled = [array for array in arrays if array is not None and len(array)]
+        if len(filled) < 2:
+            return (filled or arrays)[0]
+        if all(array.strides[0] == 0 for array in filled):  # the same constant in every part
+            return np.broadcast_to(filled[0][0], (sum(map(len, filled)), *filled[0].shape[1:]))
+        return np.concatenate(filled)
 
-    z = [
+    z = tuple(
         Membership(joined([own.codes for own in side]), joined([own.values for own in side]))
         for side in zip(*(part.z for part in parts), strict=True)
-    ]
-    return _random_rows(z, joined([part.weights for part in parts]))
+    )
+    others = {
+        name: joined([getattr(part, name) for part in parts]) for name in ("y", "x", "weights", "offset")
+    }
+    return Rows(z=z, **others)

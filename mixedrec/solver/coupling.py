@@ -8,44 +8,52 @@ is a sum over shards.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import accumulate, pairwise
-from typing import Any
+from itertools import accumulate, combinations_with_replacement, pairwise
 
 import numpy as np
 from scipy import sparse
 
-from mixedrec.solver.blocks import by_level, flat, times
-from mixedrec.solver.rows import Array, Codes, Factor, FactorRows, Membership, Rows, as_matrix, entries
+from mixedrec.solver.blocks import flat, times
+from mixedrec.solver.pairs import Pairs, Pattern, cross, cross_several, pair_keys, pattern_of
+from mixedrec.solver.rows import Array, Codes, Factor, FactorRows, Membership, Rows, entries
 from mixedrec.solver.scaling import Scaling
 from mixedrec.solver.shards import RowShards
 
 _PAIRS_PER_PIECE = 2**16
 
 
-@dataclass(frozen=True)
-class Pairs:
-    """One factor's part of N in one shard, and its transpose.
+@dataclass(frozen=True, kw_only=True)
+class SortedRows(Rows):
+    """One shard's rows in the order of N's entries, with the patterns that spare any further sorting.
 
-    For `Coupling.diagonal`, scalar entries also come ``squared``. Otherwise ``blocks`` holds the entries
-    (pairs, k1, k), and the two levels of each pair.
+    They are those of the eliminated levels in ``levels``. ``source`` is their place among the rows
+    that the shard was cut from, which in one process are all the model's.
     """
 
-    matrix: sparse.csr_array
-    transposed: sparse.csc_array
-    squared: sparse.csc_array | None = None
-    blocks: tuple[Array, Codes, Codes] | None = None
+    levels: range
+    patterns: dict[tuple[int, int], Pattern]
+    source: Codes
 
 
 @dataclass(frozen=True)
 class Shard:
-    """N and the links for the eliminated levels from ``first`` on. ``spans`` places each part in Zr."""
+    """N and the links for the eliminated levels from ``first`` on.
+
+    ``spans`` places each part in Zr. A link holds one of two mirrored blocks, by the factors' places in Zr.
+    """
 
     first: int
     parts: tuple[Pairs, ...]
     spans: tuple[slice, ...]
-    links: sparse.csr_array | None
+    links: dict[tuple[int, int], Pairs]
+
+    def __sizeof__(self) -> int:
+        return sum(
+            pairs.matrix.data.nbytes + pairs.matrix.indices.nbytes
+            for pairs in (*self.parts, *self.links.values())
+        )
 
 
 class Coupling:
@@ -59,7 +67,7 @@ class Coupling:
         edges = list(accumulate((levels * k for levels, k in self.shapes), initial=0))
         self.spans = tuple(slice(a, b) for a, b in pairwise(edges))
         self.size = edges[-1]
-        self.width = factors[eliminated].width
+        self.width, self._eliminated = factors[eliminated].width, eliminated
         placed, bounds = rows.by_level(eliminated, counts)
         self._ranges = list(pairwise(bounds))
         self.shards = placed.derive(_build, factors, scaling, eliminated, self.spans, each=self._ranges)
@@ -100,52 +108,89 @@ class Coupling:
         """Return N[rows, columns], entry by entry."""
         return self.shards.sum(_lookup, rows, columns, self.width)
 
+    def squared_margins(self) -> dict[tuple[int, int], Array]:
+        """For each ordered pair of intercepts, the squares of Za'W Zb summed for each level of the first."""
+        found = {}
+        for at, factor in enumerate(self.rest):
+            rows, columns = zip(*self.shards.map(_squared_margins, at), strict=True)
+            found[self._eliminated, factor], found[factor, self._eliminated] = (
+                np.concatenate(rows),
+                np.sum(columns, axis=0),
+            )
+        for (a, b), link in self._links().items():
+            squares = link.power(2)
+            found[self.rest[a], self.rest[b]], found[self.rest[b], self.rest[a]] = (
+                squares.sum(1),
+                squares.sum(0),
+            )
+        return found
+
+    def _links(self) -> dict[tuple[int, int], sparse.csr_array]:
+        each = self.shards.map(_link_matrices)
+        return {place: sum((own[place] for own in each[1:]), each[0][place]) for place in each[0]}
+
     def gather(self) -> tuple[sparse.csr_array, sparse.coo_array | None]:
-        """Return N and the links whole. The k rows of a level have the same pattern, zeros included."""
+        """Return N and the links whole, zeros included. The links may repeat a cell, once for each shard."""
         matrices, links = zip(*self.shards.map(_whole), strict=True)
         matrix = matrices[0] if len(matrices) == 1 else sparse.vstack(matrices, format="csr")
-        return matrix, None if links[0] is None else sum(links[1:], links[0]).tocoo()
+        if not links[0]:
+            return matrix, None
+        data, rows, columns = map(np.concatenate, zip(*(link for own in links for link in own), strict=True))
+        both = (
+            np.concatenate([data, data]),
+            (np.concatenate([rows, columns]), np.concatenate([columns, rows])),
+        )
+        return matrix, sparse.coo_array(both, shape=(self.size, self.size))
 
     def _each(self, stack: Array) -> list[tuple]:
         return [(stack[a:b],) for a, b in self._ranges]
 
 
-def sum_pairs(
-    first: Codes, second: Codes, shape: tuple[int, int], values: Array | None
-) -> tuple[Array, Codes, Codes]:
-    """Add up ``values`` (n, ...), or count rows, for each distinct pair of codes; return CSR's arrays."""
-    shape = int(shape[0]), int(shape[1])
-    keys: Codes = first.astype(np.uint32 if shape[0] * shape[1] < 2**32 else np.int64)
-    keys *= shape[1]
-    np.add(keys, second, out=keys, casting="unsafe")
-    if values is None:
-        keys.sort()
-    else:
-        order = keys.argsort()
-        keys, values = keys[order], values[order]
-    repeated = keys[1:] == keys[:-1]
-    if repeated.any():
-        starts = np.flatnonzero(np.concatenate([[True], ~repeated]))
-        values = (
-            np.diff(starts, append=len(keys)) * 1.0 if values is None else np.add.reduceat(values, starts)
-        )
-        keys = keys[starts]
-    index = np.int32 if len(keys) < 2**31 else np.int64
-    row_keys = np.arange(shape[0] + 1, dtype=keys.dtype) * shape[1]
-    indptr: Codes = keys.searchsorted(row_keys).astype(index)
-    keys -= row_keys[:-1].repeat(np.diff(indptr))
-    indices: Codes = keys.astype(index)
-    del keys
-    return np.ones(len(indices)) if values is None else values, indices, indptr
-
-
-def rows_in_range(z: FactorRows, first: int, last: int) -> slice | Any:
-    """Select the rows whose level lies in [first, last)."""
+def _rows_in_range(rows: Rows, factor: int, first: int, last: int) -> slice | Codes:
+    z = rows.z[factor]
     assert isinstance(z, Membership)
+    if isinstance(rows, SortedRows):
+        return slice(None)
     inside = z.codes < last
     if first:
         inside &= z.codes >= first
     return slice(None) if inside.all() else np.flatnonzero(inside)
+
+
+def _crossings(
+    z: Sequence[FactorRows], factors: Sequence[Factor], eliminated: int, levels: range
+) -> Iterator[tuple[tuple[int, int], FactorRows, FactorRows, tuple[int, int]]]:
+    """For each block of Z'WZ to hold, yield its factors' places in Zr (-1 for Z1), their Z and its shape."""
+    own = z[eliminated]
+    assert isinstance(own, Membership)
+    sides: dict[int, tuple[FactorRows, int]] = {
+        -1: (Membership(own.codes - levels.start if levels.start else own.codes, own.values), len(levels))
+    }
+    sides |= enumerate((z[i], factor.n_levels) for i, factor in enumerate(factors) if i != eliminated)
+    for a, b in combinations_with_replacement(sides, 2):
+        if not isinstance(sides[a][0], Membership):
+            a, b = b, a
+        if a != b or not isinstance(sides[a][0], Membership):
+            yield (a, b), sides[a][0], sides[b][0], (sides[a][1], sides[b][1])
+
+
+def sort_rows(rows: Rows, first: int, last: int, factors: Sequence[Factor], eliminated: int) -> SortedRows:
+    """Return the rows of some eliminated levels, sorted by level and then by the next largest factor's."""
+    source: Codes = np.arange(len(rows), dtype=np.uint32 if len(rows) < 2**32 else np.int64)
+    source = source[_rows_in_range(rows, eliminated, first, last)]
+    grouped = {i: z for i, z in enumerate(rows.z) if isinstance(z, Membership)}
+    keys = grouped.pop(eliminated).codes[source] - first
+    if grouped:
+        second = max(grouped, key=lambda i: factors[i].n_levels)
+        keys = pair_keys(keys, grouped[second].codes[source], (last - first, factors[second].n_levels))
+    source = source[keys.argsort()]
+    own, levels = rows[source], range(first, last)
+    patterns = {
+        place: pattern_of(left, right, shape)
+        for place, left, right, shape in _crossings(own.z, factors, eliminated, levels)
+        if isinstance(left, Membership)
+    }
+    return SortedRows(**vars(own), levels=levels, patterns=patterns, source=source)
 
 
 def _build(
@@ -157,62 +202,23 @@ def _build(
     eliminated: int,
     spans: tuple[slice, ...],
 ) -> Shard:
-    inside = rows_in_range(rows.z[eliminated], first, last)
-    weights = None if rows.weights is None else rows.weights[inside] / scaling.mean_weight
-    rest = [scaling.whiten(index, z[inside]) for index, z in enumerate(rows.z)]
+    inside = _rows_in_range(rows, eliminated, first, last)
+    weights = scaling.weights(rows, inside)
+    z = [scaling.whiten(index, own[inside]) for index, own in enumerate(rows.z)]
     del inside
-    others = list(factors)
-    _, codes, own = entries(rest.pop(eliminated))
-    del others[eliminated]
-    if first:
-        codes = codes - first
-    if weights is not None:
-        own = weights[:, None] if own is None else own * weights[:, None]
-    parts = tuple(
-        _pairs(codes, own, z, (last - first, f.n_levels)) for z, f in zip(rest, others, strict=True)
-    )
-    linked = len(rest) > 1 or not isinstance(rest[0], Membership)
-    return Shard(first, parts, spans, _links(rest, others, weights) if linked else None)
-
-
-def _pairs(codes: Codes, own: Array | None, z: FactorRows, shape: tuple[int, int]) -> Pairs:
-    at, levels, values = entries(z)
-    products: Any = None
-    if own is not None or values is not None:
-        products = (1.0 if own is None else own[at, :, None]) * (
-            1.0 if values is None else values[:, None, :]
-        )
-    data, indices, indptr = sum_pairs(codes[at], levels, shape, products)
-    if data.shape[1:] in ((), (1, 1)):
-        matrix = sparse.csr_array((data.ravel(), indices, indptr), shape=shape)
-        transposed = matrix.T
-        unit = products is None and len(indices) == len(levels)
-        squared = transposed if unit else sparse.csc_array((data.ravel() ** 2, indices, indptr), shape[::-1])
-        return Pairs(matrix, transposed, squared)
-    matrix = sparse.bsr_array((data, indices, indptr), (shape[0] * data.shape[1], shape[1] * data.shape[2]))
-    matrix = matrix.tocsr()
-    return Pairs(
-        matrix, matrix.T, blocks=(by_level(data), np.arange(shape[0]).repeat(np.diff(indptr)), indices)
-    )
-
-
-def _links(rest: list[FactorRows], factors: list[Factor], weights: Array | None) -> sparse.csr_array:
-    matrices = [as_matrix(z, f.n_levels) for z, f in zip(rest, factors, strict=True)]
-    grid: list[list] = [[None] * len(rest) for _ in rest]
-    for a, left in enumerate(matrices):
-        weighted = (left if weights is None else sparse.diags_array(weights) @ left).T.tocsr()
-        grid[a][a] = sparse.csr_array((left.shape[1], left.shape[1]))
-        if not isinstance(rest[a], Membership):
-            above = sparse.triu(weighted @ left, 1)
-            grid[a][a] = above + above.T
-        for b in range(a):
-            grid[a][b] = weighted @ matrices[b]
-            grid[b][a] = grid[a][b].T
-    return sparse.block_array(grid, format="csr")
+    known = rows.patterns if isinstance(rows, SortedRows) else {}
+    blocks = {
+        place: cross(left, right, weights, shape, known.get(place))
+        if isinstance(left, Membership)
+        else cross_several(left, right, weights)
+        for place, left, right, shape in _crossings(z, factors, eliminated, range(first, last))
+    }
+    return Shard(first, tuple(blocks.pop((-1, at)) for at in range(len(spans))), spans, blocks)
 
 
 def _count_entries(shard: Shard) -> int:
-    return sum(part.matrix.nnz for part in shard.parts) + (0 if shard.links is None else shard.links.nnz)
+    links = sum(link.matrix.nnz for link in shard.links.values())
+    return sum(part.matrix.nnz for part in shard.parts) + 2 * links
 
 
 def _forward(shard: Shard, v: Array) -> Array:
@@ -226,8 +232,10 @@ def _backward(shard: Shard, w: Array, v: Array | None) -> Array:
     columns = np.ascontiguousarray(flat(w))
     totals = [part.transposed @ columns for part in shard.parts]
     total = totals[0] if len(totals) == 1 else np.concatenate(totals)
-    if v is not None and shard.links is not None:
-        total += shard.links @ v
+    if v is not None:
+        for (a, b), link in shard.links.items():
+            total[shard.spans[a]] += link.matrix @ v[shard.spans[b]]
+            total[shard.spans[b]] += link.transposed @ v[shard.spans[a]]
     return total
 
 
@@ -238,10 +246,9 @@ def _through(shard: Shard, shrink: Array, v: Array) -> Array:
 def _diagonal(shard: Shard, shrink: Array) -> list[Array]:
     blocks = []
     for part in shard.parts:
-        if part.squared is not None:
+        if part.summed is None:
             blocks.append((part.squared @ shrink.ravel())[:, None, None])
             continue
-        assert part.blocks is not None
         data, owners, levels = part.blocks
         k = data.shape[2]
         total = np.zeros((k, k, part.matrix.shape[1] // k))
@@ -255,9 +262,21 @@ def _diagonal(shard: Shard, shrink: Array) -> list[Array]:
     return blocks
 
 
-def _whole(shard: Shard) -> tuple[sparse.csr_array, sparse.csr_array | None]:
-    parts = [part.matrix for part in shard.parts]
-    return parts[0] if len(parts) == 1 else sparse.hstack(parts, format="csr"), shard.links
+def _squared_margins(shard: Shard, at: int) -> tuple[Array, Array]:
+    squared = shard.parts[at].squared
+    return np.ones(squared.shape[0]) @ squared, squared @ np.ones(squared.shape[1])
+
+
+def _link_matrices(shard: Shard) -> dict[tuple[int, int], sparse.csr_array]:
+    return {place: link.matrix for place, link in shard.links.items()}
+
+
+def _whole(shard: Shard) -> tuple[sparse.csr_array, list[tuple[Array, Codes, Codes]]]:
+    parts, links = [part.matrix for part in shard.parts], []
+    for (a, b), link in shard.links.items():
+        rows, columns, _ = entries(link.matrix)
+        links.append((link.matrix.data, rows + shard.spans[a].start, columns + shard.spans[b].start))
+    return parts[0] if len(parts) == 1 else sparse.hstack(parts, format="csr"), links
 
 
 def _lookup(shard: Shard, rows: Codes, columns: Codes, width: int) -> Array:

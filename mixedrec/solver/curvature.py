@@ -52,11 +52,13 @@ def variance_covariance(point: Point, expected: Array) -> Array:
     """
     parameters, scale = point.problem.parameters, point.scale
     probing = point.criterion.probing
-    products = point.products_within(0.0 if probing is None else 1e-4)
+    products = point.solution.products_within(0.0 if probing is None else 1e-4)
     chart = Chart.at(point, parameters)
     hessian = np.empty((parameters.size + 1,) * 2)
     hessian[:-1, :-1] = chart.jacobian.T @ (2 * products / scale - expected) @ chart.jacobian + chart.bending
-    hessian[-1, :-1] = hessian[:-1, -1] = parameters.contract(point.squares) @ chart.jacobian / scale**2
+    hessian[-1, :-1] = hessian[:-1, -1] = (
+        parameters.contract(point.solution.squares) @ chart.jacobian / scale**2
+    )
     hessian[-1, -1] = point.df / scale**2
     units = (abs(hessian.diagonal()) + 1e-300) ** -0.5
     values, vectors = np.linalg.eigh(hessian * units * units[:, None])

@@ -1,43 +1,48 @@
-"""The difference between two fits' log-likelihoods, where either has Monte Carlo error.
+"""Deviances on the iterative solver, where log|V| is sampled, and differences between them.
 
-Only log|V| is sampled. Two models of the same rows have nearly the same V, so on the same probes their errors
-are nearly equal, and the difference is far more precise than either log-likelihood.
+Two models of the same rows have nearly the same V. On the same probes their errors are then nearly equal, and
+the difference is far more precise than either deviance.
 """
 
 from __future__ import annotations
 
 import numpy as np
 
-from mixedrec.solver.accuracy import PROBE_ERROR
-from mixedrec.solver.criterion import Criterion, Point, Probing
+from mixedrec.solver.accuracy import PROBE_ERROR, affordable_probes
+from mixedrec.solver.criterion import Point
 from mixedrec.solver.estimates import log_likelihood
-from mixedrec.solver.posterior import Posterior
 from mixedrec.solver.probes import log_determinant
+from mixedrec.solver.system import Probing
 from mixedrec.solver.threads import blas_threads
 
 _WANTED_ERROR = 0.1
-# Of a large statistic, an error of this share changes no conclusion.
+# Of a large difference, an error of this share changes no conclusion.
 _WANTED_SHARE = 0.01
-_MOST_PROBES = 256
+_MOST_PROBES, _MOST_PAIRED_PROBES = 512, 256
 
 
-def likelihood_gain(small: Posterior, large: Posterior) -> tuple[float, float]:
-    """Return twice the log-likelihood of ``large`` less that of ``small``, and its standard error."""
-    if not (small.estimates.llf_se or large.estimates.llf_se):
-        return 2 * (large.estimates.llf - small.estimates.llf), 0.0
+def sampled_deviance(point: Point, seed: int) -> tuple[float, float]:
+    """Return the deviance at an optimum, and its standard error."""
+    most = int(np.clip(affordable_probes(point.problem), 8, _MOST_PROBES))
+    value, error = log_determinant([point.solution.system], seed, lambda _, e: e <= _WANTED_ERROR, most)
+    # Unfinished solves, and the distance left to the exact optimum, also move the deviance.
+    errors = [error, point.df * point.solution.tolerance**2, PROBE_ERROR**2]
+    return point.deviance_given(value), float(np.linalg.norm(errors))
+
+
+def deviance_difference(first: Point, second: Point) -> tuple[float, float]:
+    """Return the deviance of ``first`` less that of ``second``, in the user's units, and its error."""
     with blas_threads(False):
-        points = [_probed(small), _probed(large)]
+        # An exact log|V| would have no error to cancel the other's.
+        points = [
+            p if p.criterion.probing else p.criterion.with_probing(Probing(())).at(p.vector)
+            for p in (first, second)
+        ]
         less, more = (log_likelihood(point, point.deviance_given(0.0)) for point in points)
-        known = 2 * (more - less)
+        known, systems = 2 * (more - less), [point.solution.system for point in points]
 
         def good_enough(value: float, error: float) -> bool:
-            return error <= max(_WANTED_ERROR, _WANTED_SHARE * (known + value))
+            return error <= max(_WANTED_ERROR, _WANTED_SHARE * abs(known + value))
 
-        value, error = log_determinant([point.system for point in points], 0, good_enough, _MOST_PROBES)
+        value, error = log_determinant(systems, 0, good_enough, _MOST_PAIRED_PROBES)
     return known + value, float(np.hypot(error, PROBE_ERROR**2))
-
-
-def _probed(fit: Posterior) -> Point:
-    """Return the optimum on the iterative solver: an exact log|V| has no error to cancel the other's."""
-    found = fit.estimates
-    return fit.point if found.probing else Criterion(fit.problem, found.reml, Probing(()))(found.relative)

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from mixedrec.solver.criterion import Point, Probing
+from mixedrec.solver.criterion import Point
 from mixedrec.solver.rows import Array
+from mixedrec.solver.system import Probing
 
 # A variance is zero when it is this small beside the noise of a typical level's mean, or beside the
 # largest in its term, where rounding hides it.
@@ -30,10 +31,10 @@ class Estimates:
         (k, k) and (levels, k), in the response's units.
     singular
         Whether each factor's covariance lacks full rank.
-    relative, probing
-        G and the probes (None if exact): ``Criterion(problem, reml, probing)(relative)`` is the optimum.
+    relative, probing, held_scale
+        G, the probes (None if exact) and any held residual variance, which `Criterion` needs at the optimum.
     point
-        That optimum, where it is small and costly to remake: after an iterative fit.
+        That optimum, kept only to save time, where it is small and costly to remake: after an iterative fit.
     """
 
     beta: Array
@@ -50,6 +51,7 @@ class Estimates:
     n_steps: int
     relative: Array
     probing: Probing | None
+    held_scale: float | None
     point: Point | None = field(default=None, repr=False)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -61,32 +63,32 @@ def log_likelihood(point: Point, deviance: float) -> float:
     scaling = point.problem.scaling
     log_sizes = 2 * np.log(abs(scaling.triangle.diagonal()))
     fixed = log_sizes[:-1].sum() * point.criterion.reml
-    return float(deviance - scaling.log_weights + point.df * log_sizes[-1] + fixed) / -2
+    return float(deviance - point.problem.log_weights + point.df * log_sizes[-1] + fixed) / -2
 
 
 def estimates_at(
     point: Point, deviance: float, llf_se: float, solver: str, converged: bool, n_steps: int
 ) -> Estimates:
-    problem, relative = point.problem, point.relative
+    problem, relative, solution = point.problem, point.relative, point.solution
     scaling, parameters = problem.scaling, problem.parameters
     unit = scaling.triangle[-1, -1]
     mixing = scaling.mixing[scaling.kept]
     variance = point.scale * unit**2
-    root = mixing[:, :-1] @ point.fixed_root
+    root = mixing[:, :-1] @ solution.fixed_root
     scale = variance * scaling.mean_weight
     values = parameters.eigen(relative)[0]
     zero = values * problem.level_weight < _ZERO_SIGNAL
     for term in parameters.terms:
         zero[term] |= values[term] < _ZERO_SHARE * values[term.start]
     return Estimates(
-        beta=unit * (mixing[:, :-1] @ point.beta - mixing[:, -1]),
+        beta=unit * (mixing[:, :-1] @ solution.beta - mixing[:, -1]),
         cov_beta=variance * root @ root.T,
         scale=float(scale),
         covariances=tuple(scale * ratio for ratio in problem.to_user(relative)),
         effects=tuple(
             a[:, :, 0] @ (unit * whitening @ g).T
             for a, g, whitening in zip(
-                point.residual_scores, parameters.split(relative), scaling.whitening, strict=False
+                solution.residual_scores, parameters.split(relative), scaling.whitening, strict=False
             )
         ),
         llf=log_likelihood(point, deviance),
@@ -98,5 +100,6 @@ def estimates_at(
         n_steps=n_steps,
         relative=relative,
         probing=point.criterion.probing if solver == "iterative" else None,
+        held_scale=point.criterion.held_scale,
         point=point if solver == "iterative" else None,
     )

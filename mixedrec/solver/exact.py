@@ -22,17 +22,19 @@ from mixedrec.solver.blocks import identity, outer_sum, square_root, times
 from mixedrec.solver.dense import add_sparse_product, invert_cholesky, mirror, square_triangles
 from mixedrec.solver.layout import Bucket
 from mixedrec.solver.rows import Array, Codes
-from mixedrec.solver.system import System
+from mixedrec.solver.system import Probing, System
 from mixedrec.solver.threads import SMALLEST_FOR_THREADS, blas_threads, in_threads
 
 _TINY_VARIANCE = 1e-40
 # From this size of block, adding entries one by one mostly waits for memory.
 _BEYOND_CACHE = 1500
+_WORTH_THREADS = 0.01  # seconds
 
 
 class ExactInverse:
     def __init__(self, system: System) -> None:
-        self.layout = layout = system.problem.layout
+        self._filling = system.problem.filling
+        self.layout = layout = self._filling.layout
         self._first, self._coupling = system.first, system.coupling
         spectra = [_spectrum(levels.covariance) for levels in system.rest]
         self._variances = [np.maximum(values, _TINY_VARIANCE) for values, _ in spectra]
@@ -47,7 +49,7 @@ class ExactInverse:
             diagonal = layout.cell(np.arange(layout.size), np.arange(layout.size))
             self._root[diagonal] += 1 / prior
             self._factorise()
-        self.log_determinant = float(np.log(prior / self._root[diagonal] ** 2).sum())
+        self.log_determinant: float | None = float(np.log(prior / self._root[diagonal] ** 2).sum())
 
     def _factorise(self) -> None:
         for group in self.layout.groups:
@@ -61,26 +63,26 @@ class ExactInverse:
         self._scatter(storage)
         for cells, blocks in zip(layout.level_cells, own, strict=True):
             storage[cells] += blocks
-        if layout.links is not None:
-            storage[layout.link_cells] += layout.links.data
         return storage
 
     def _scatter(self, storage: Array) -> None:
-        """Fill the storage with -N'KN."""
-        layout, shrink = self.layout, self._first.shrink
+        """Fill the storage with the links less N'KN."""
+        layout, filling, shrink = self.layout, self._filling, self._first.shrink
+        if filling.links is not None:
+            np.add.at(storage, filling.link_cells, filling.links.data)
         if layout.largest_block == layout.size >= _BEYOND_CACHE:
-            levels, rows = layout.sparse_rows
+            levels, rows = filling.sparse_rows
             places = np.arange(len(levels) + 1)
             stack = sparse.bsr_array((-shrink[levels], places[:-1], places), shape=(rows.shape[0],) * 2)
             add_sparse_product(storage.reshape(layout.size, -1), stack.tocsr() @ rows, rows)
         else:
-            for bucket in layout.buckets:
-                products = times(bucket.values.mT, times(-shrink[bucket.levels], bucket.values))
+            for bucket, values in filling.buckets:
+                products = times(values.mT, times(-shrink[bucket.levels], values))
                 np.add.at(storage, bucket.cells().ravel(), products.ravel())
         dense_blocks = {}
-        for panel in layout.panels:
-            size = panel.rows.shape[1]
-            rows = panel.rows.toarray().reshape(len(panel.levels), -1, size)
+        for panel, own in filling.panels:
+            size = panel.size
+            rows = own.toarray().reshape(len(panel.levels), -1, size)
             rows = times(square_root(shrink[panel.levels]), rows).reshape(-1, size)
             block = dense_blocks[panel.cells.start] = storage[panel.cells].reshape(size, size)
             blas.dsyrk(-1.0, rows.T, 1.0, block.T, overwrite_c=True)
@@ -114,7 +116,6 @@ class ExactInverse:
         return self.draw(half), half.T @ half
 
     def draw(self, noise: Array) -> Array:
-        """Turn white noise (q, c) into noise with covariance Sigma."""
         return self._turn(self._root_times(noise, transposed=True), back=True)
 
     @cached_property
@@ -156,17 +157,14 @@ class ExactInverse:
         layout, sigma = self.layout, self._inverted[0]
         spill = np.zeros_like(self._first.shrink)
 
-        def scattered(bucket: Bucket) -> None:
-            spill[bucket.levels] = times(times(bucket.values, sigma.take(bucket.cells())), bucket.values.mT)
+        def scattered(filled: tuple[Bucket, Array]) -> None:
+            bucket, values = filled
+            spill[bucket.levels] = times(times(values, sigma.take(bucket.cells())), values.mT)
 
-        if layout.seconds > 0.01:
-            list(in_threads(scattered, layout.buckets))
-        else:
-            list(map(scattered, layout.buckets))
+        list((in_threads if layout.seconds > _WORTH_THREADS else map)(scattered, self._filling.buckets))
         with self._threads():
-            for panel in layout.panels:
-                rows = panel.rows.toarray()
-                size = rows.shape[1]
+            for panel, own in self._filling.panels:
+                rows, size = own.toarray(), panel.size
                 if layout.wide_levels:
                     left, right = blas.dgemm(1.0, sigma[panel.cells].reshape(size, size).T, rows.T).T, rows
                 else:
@@ -176,10 +174,16 @@ class ExactInverse:
                 spill[panel.levels] = np.einsum("lac,lbc->lab", left.reshape(shape), right.reshape(shape))
         return spill
 
-    def traces(self) -> tuple[Array, list[Array]]:
-        """Return what Sigma takes from Z1's summed blocks of Z'V^-1 Z, and the other factors' sums."""
-        damp = self._first.damp
-        return outer_sum(times(damp, self.spill), damp), self._inverted[1]
+    def trace_samples(self, system: System, probing: Probing | None) -> list[Array]:
+        taken = outer_sum(times(self._first.damp, self.spill), self._first.damp)
+        traces = system.in_order(self._first.information.sum(axis=0) - taken, self._inverted[1])
+        return [trace[None] for trace in traces]
+
+    def log_determinant_samples(self, system: System, probes: range, seed: int) -> Array:
+        return np.full(len(probes), self.log_determinant)
+
+    def entries(self, system: System, seed: int) -> ExactInverse:
+        return self
 
     def level_covariances(self) -> list[Array]:
         return [self._inverted[0][cells] for cells in self.layout.level_cells]
@@ -193,7 +197,7 @@ class ExactInverse:
 
     def coupled(self, rows: Codes, columns: Codes) -> Array:
         """Return (N Sigma)[rows, columns], entry by entry."""
-        matrix = self.layout.matrix
+        matrix = self._filling.matrix
         found = np.empty(len(rows))
         step = max(2**21 // int(self.layout.degree.max()), 1)
         for start in range(0, len(rows), step):

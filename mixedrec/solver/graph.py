@@ -1,4 +1,4 @@
-"""Which levels of two factors are linked by a chain of rows."""
+"""Which levels are linked by a chain of rows."""
 
 from collections.abc import Sequence
 
@@ -9,18 +9,23 @@ from scipy.sparse.csgraph import connected_components
 from mixedrec.solver.rows import Codes
 
 
-def components(first: Codes, second: Codes, sizes: Sequence[int]) -> Codes:
-    """Label the connected components of two factors' levels, those of the first factor first."""
+def label_nodes(left: Codes, right: Codes, n_nodes: int, right_start: int = 0) -> Codes:
+    """Label the connected components of the graph with edges from ``left`` to ``right_start + right``."""
 
     def label(left: Codes, right: Codes) -> Codes:
-        graph = sparse.coo_array((np.ones(len(left)), (left, right)), shape=(sum(sizes),) * 2)
+        graph = sparse.coo_array((np.ones(len(left)), (left, right)), shape=(n_nodes, n_nodes))
         return connected_components(graph, directed=False)[1]
 
-    # A sample of the rows joins most levels, and only the rows that it leaves apart need a second look.
-    step = max(len(first) // (4 * sum(sizes)), 1)
-    labels = label(first[::step], second[::step].astype(np.intp) + sizes[0])
+    # A sample of the edges joins most nodes, and only the edges that it leaves apart need a second look.
+    step = max(len(left) // (4 * n_nodes), 1)
+    labels = label(left[::step], right[::step].astype(np.intp) + right_start)
     if step == 1 or not labels.any():
         return labels
     outside = labels != np.bincount(labels).argmax()
-    apart = np.flatnonzero(outside[first] | outside[sizes[0] :][second])
-    return label(labels[first[apart]], labels[sizes[0] :][second[apart]])[labels]
+    apart = np.flatnonzero(outside[left] | outside[right_start:][right])
+    return label(labels[left[apart]], labels[right_start:][right[apart]])[labels]
+
+
+def components(first: Codes, second: Codes, sizes: Sequence[int]) -> Codes:
+    """Label the connected components of two factors' levels, those of the first factor first."""
+    return label_nodes(first, second, sum(sizes), sizes[0])

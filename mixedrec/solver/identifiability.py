@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 from itertools import combinations
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from mixedrec.errors import MixedrecError
+from mixedrec.solver.problem import Problem
 from mixedrec.solver.rows import Array, Codes, Rows, entries
-
-if TYPE_CHECKING:
-    from mixedrec.solver.problem import Problem
 
 _EXACTLY = 1 - 1e-9
 
 
 def check_identified(problem: Problem) -> None:
+    """Raise a `MixedrecError` if the data cannot tell the variances apart."""
+    problem = problem.origin or problem  # under whose weights the fixed columns are orthonormal
     for index in problem.grouped:
         factor, counts = problem.factors[index], problem.sums.counts[index]
         name, zz = factor.name, problem.sums.zz[index]
@@ -63,6 +62,31 @@ def undetermined_factors(problem: Problem) -> list[str]:
             if values[0] < 1e-12 * values[-1]:
                 names.append(problem.factors[index].name)
     return names
+
+
+def agreeing_factor(problem: Problem) -> int | None:
+    """Return a factor within whose levels the response never varies, as when all raters agree.
+
+    The residual variance is then zero, but that factor's variance, and so the reliability, has an estimate.
+    """
+    sums, to_y = problem.sums, problem.scaling.triangle[:, -1]
+    for index in problem.grouped:
+        if problem.factors[index].width == 1:
+            totals, weight = sums.zt[index][:, 0] @ to_y, np.maximum(sums.zz[index][:, 0, 0], 1e-300)
+            means = totals / weight
+            # Sums of squares only screen, since they lose the digits that a small residual would be in.
+            if totals @ means > _EXACTLY * (to_y @ sums.tt @ to_y) and not problem.rows.sum(
+                _varies, index, means
+            ):
+                return index
+    return None
+
+
+def _varies(rows: Rows, factor: int, means: Array) -> bool:
+    _, codes, slopes = entries(rows.z[factor])
+    return slopes is not None or bool(
+        (abs(rows.y_less_offset - means[codes]) > 1e-12 * abs(means).max()).any()
+    )
 
 
 def _overlaps(zz: Array, basis: Array) -> Array:

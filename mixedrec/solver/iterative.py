@@ -11,11 +11,15 @@ import numpy as np
 
 from mixedrec.solver.blocks import square_root, times
 from mixedrec.solver.krylov import Krylov, conjugate_gradients
+from mixedrec.solver.probes import log_determinant_probes, trace_samples
 from mixedrec.solver.rows import Array
-from mixedrec.solver.system import System
+from mixedrec.solver.sampled import SampledInverse
+from mixedrec.solver.system import Probing, System
 
 
 class IterativeInverse:
+    log_determinant: float | None = None
+
     def __init__(self, system: System) -> None:
         self._coupling = coupling = system.coupling
         self._off_diagonal = system.off_diagonal
@@ -59,16 +63,21 @@ class IterativeInverse:
         return self._to_effects(done.solution), (explained + explained.T) / 2
 
     def draw(self, noise: Array) -> Array:
-        """Turn white noise (q, c) into noise with covariance Sigma."""
         return self._to_effects(self._lanczos(noise, keep_basis=True).apply(lambda x: x**-0.5))
 
-    def log_determinant_samples(self, noise: Array) -> Array:
-        """Return one unbiased estimate of log|S| per column of white noise.
+    def trace_samples(self, system: System, probing: Probing | None) -> list[Array]:
+        assert probing is not None
+        return trace_samples(system, probing.counts, probing.seed, min(100 * probing.tolerance, 1e-2))
 
-        The first-order part of the logarithm, tr(RSR - I), is known, so only the small rest is sampled.
-        """
-        known = (np.log(self._shift_values) + 1 - self._shift_values).sum()
+    def log_determinant_samples(self, system: System, probes: range, seed: int) -> Array:
+        """Of log|S|, the first-order part tr(RSR - I) is known, so only the small rest is sampled."""
+        known = sum(levels.log_determinant for levels in system.rest)
+        known += (np.log(self._shift_values) + 1 - self._shift_values).sum()
+        noise = log_determinant_probes(system, probes, seed)
         return known + self._lanczos(noise).quadrature(lambda x: np.log(x) - (x - 1))
+
+    def entries(self, system: System, seed: int) -> SampledInverse:
+        return SampledInverse(system, seed)
 
     def _lanczos(self, noise: Array, keep_basis: bool = False) -> Krylov:
         tolerance = min(1e-3, 0.1 / np.sqrt(self.size))

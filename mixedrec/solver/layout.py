@@ -5,6 +5,8 @@ crossed one a single large block. All lie in one flat array, grouped by size: en
 ``row_start[i] + position[j]``. Where a few columns tie small blocks together, they form a border, and their
 entries follow as one strip. An eliminated level touches few columns, and is then scattered entry by
 entry with others of like degree, or many, and is then a dense row for BLAS.
+
+The `Layout` holds places alone, so that it serves any weights. A `Filling` holds the values.
 """
 
 from __future__ import annotations
@@ -15,10 +17,10 @@ from functools import cached_property, partial
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse.csgraph import connected_components
 
 from mixedrec.solver.border import split_off_border
 from mixedrec.solver.coupling import Coupling
+from mixedrec.solver.graph import label_nodes
 from mixedrec.solver.rows import Array, Codes
 
 ALWAYS_ONE_BLOCK = 48
@@ -46,13 +48,14 @@ class Group:
 
 @dataclass(frozen=True)
 class Bucket:
-    """Eliminated levels with about d entries: their values (levels, k, d), padded with zeros.
+    """Eliminated levels with about d entries: their places in N's data (levels, k, d), and which are real.
 
     ``cells()`` gives the flat places of their products, (levels, d, d).
     """
 
     levels: Codes
-    values: Array
+    places: Codes
+    real: np.ndarray
     cells: Callable[[], Codes]
 
 
@@ -61,15 +64,16 @@ class Panel:
     """Eliminated levels of one block that are worth making dense."""
 
     levels: Codes
-    rows: sparse.csr_array
+    size: int
     cells: slice
 
 
 class Layout:
-    def __init__(self, coupling: Coupling) -> None:
+    def __init__(self, coupling: Coupling, matrix: sparse.csr_array, links: sparse.coo_array | None) -> None:
         self.width, self.size = coupling.width, coupling.size
-        self.matrix, self.links = coupling.gather()
-        self.degree = np.diff(self.matrix.indptr)[:: self.width]
+        self._indptr, self._indices = matrix.indptr, matrix.indices
+        self._links = None if links is None else np.array(links.coords)
+        self.degree = np.diff(self._indptr)[:: self.width]
         self.level_columns = [
             np.arange(span.start, span.stop).reshape(shape)
             for span, shape in zip(coupling.spans, coupling.shapes, strict=True)
@@ -97,45 +101,40 @@ class Layout:
             size, start = self.block_size[columns[0]], self.row_start[columns[0]]
             self.groups.append(Group(slice(start, start + len(columns) * size), columns.reshape(-1, size)))
             self.position[self.groups[-1].columns] = np.arange(size)
-        starts = np.minimum(self.matrix.indptr[: -1 : self.width], self.matrix.nnz - 1)
-        self._first_column = self.matrix.indices[starts]
+        starts = np.minimum(self._indptr[: -1 : self.width], len(self._indices) - 1)
+        self._first_column = self._indices[starts]
         reach = self.block_size[self._first_column] * 1.0
         scattered = _SECONDS_PER_SCATTER * (self.degree * 1.0) ** 2
         dense = 2 * SECONDS_PER_FLOP * self.width * reach**2 + _SECONDS_PER_SCATTER * reach
-        self._dense = (dense < scattered) & (reach >= _SMALLEST_DENSE) & (not len(self.border))
+        self.dense = (dense < scattered) & (reach >= _SMALLEST_DENSE) & (not len(self.border))
         self.largest_block = int(sizes[-1])
         flops = float(sizes @ (sizes * 1.0)) + 6.0 * self.size * len(self.border) ** 2
-        self.seconds = SECONDS_PER_FLOP * flops + np.where(self._dense, dense, scattered).sum()
+        self.seconds = SECONDS_PER_FLOP * flops + np.where(self.dense, dense, scattered).sum()
 
     def _bordered_blocks(self) -> Codes | None:
-        n_links = 0 if self.links is None else self.links.nnz
+        n_links = 0 if self._links is None else self._links.shape[1]
         if (self.degree * 1.0) @ self.degree + n_links > _SPARSE_PRODUCTS * self.size:
             return None
         widths = np.concatenate([np.full(len(c), c.shape[1]) for c in self.level_columns])
-        level, rows = np.arange(len(widths)).repeat(widths), self.matrix[:: self.width]
-        rows = sparse.csr_array(
-            (np.ones(rows.nnz), level[rows.indices], rows.indptr), (rows.shape[0], len(widths))
-        )
+        level = np.arange(len(widths)).repeat(widths)
+        pattern = np.ones(len(self._indices)), level[self._indices], self._indptr
+        rows = sparse.csr_array(pattern, (len(self._indptr) - 1, len(widths)))[:: self.width]
         graph = rows.T @ rows
-        if self.links is not None:
-            graph += sparse.csc_array((np.ones(n_links), level[np.array(self.links.coords)]), graph.shape)
+        if self._links is not None:
+            graph += sparse.csc_array((np.ones(n_links), level[self._links]), graph.shape)
         blocks = split_off_border(graph.T)
         return None if blocks is None else blocks[level]
 
     def _components(self) -> Codes:
         if self.size <= ALWAYS_ONE_BLOCK:
             return np.zeros(self.size, dtype=np.intp)
-        # The graph's nodes are the columns of Zr, then the rows of N.
-        n = self.size + self.matrix.shape[0]
-        indptr = np.concatenate([np.zeros(self.size, dtype=self.matrix.indptr.dtype), self.matrix.indptr])
-        graph = sparse.csr_array((np.ones(self.matrix.nnz), self.matrix.indices, indptr), shape=(n, n))
-        edges = [(c[:, :-1].ravel(), c[:, 1:].ravel()) for c in self.level_columns if c.shape[1] > 1]
-        if self.links is not None:
-            edges.append(self.links.coords)
-        if edges:
-            a, b = np.concatenate(edges, axis=1)
-            graph = graph + sparse.csr_array((np.ones(len(a)), (a, b)), shape=(n, n))
-        return connected_components(graph, directed=False)[1][: self.size]
+        # Each column is tied to the first in its row of N, and to its neighbour in its level.
+        lengths = np.diff(self._indptr)
+        edges = [(self._indices[self._indptr[:-1][lengths > 0]].repeat(lengths[lengths > 0]), self._indices)]
+        edges += [(c[:, :-1].ravel(), c[:, 1:].ravel()) for c in self.level_columns if c.shape[1] > 1]
+        edges += [] if self._links is None else [tuple(self._links)]
+        left, right = edges[0] if len(edges) == 1 else np.concatenate(edges, axis=1)
+        return label_nodes(left, right, self.size)
 
     def cell(self, rows: Codes, columns: Codes) -> Codes:
         """Return the flat places of entries that lie within a block, or have a side in the border."""
@@ -156,13 +155,8 @@ class Layout:
         return [self.cell(c[:, :, None], c[:, None, :]) for c in self.level_columns]
 
     @cached_property
-    def link_cells(self) -> Codes:
-        assert self.links is not None
-        return self.cell(*self.links.coords)
-
-    @cached_property
     def buckets(self) -> list[Bucket]:
-        levels = np.flatnonzero(~self._dense & (self.degree > 0))
+        levels = np.flatnonzero(~self.dense & (self.degree > 0))
         degree = self.degree[levels]
         if not len(levels):
             return []
@@ -175,34 +169,26 @@ class Layout:
         step = max(_CELLS_PER_BUCKET // len(slots) ** 2, 1)
         for levels in np.split(alike, range(step, len(alike), step)):
             real = slots < self.degree[levels, None, None]
-            at = self.matrix.indptr[self._rows(levels)][:, :, None] + slots * real
-            columns = self.matrix.indices[at[:, 0]]
+            at = self._indptr[self.rows_of(levels)][:, :, None] + slots * real
+            columns = self._indices[at[:, 0]]
             cells: Callable[[], Codes] = partial(self.cell, columns[:, :, None], columns[:, None, :])
             if len(self.border):  # these are few, and slower to work out
                 cells = partial(np.asarray, cells())
-            yield Bucket(levels, self.matrix.data[at] * real, cells)
-
-    @cached_property
-    def sparse_rows(self) -> tuple[Codes, sparse.csr_array]:
-        """The eliminated levels that are in no panel, and their rows of N."""
-        levels = np.flatnonzero(~self._dense)
-        return levels, self.matrix[self._rows(levels).ravel()]
+            yield Bucket(levels, at, real, cells)
 
     @cached_property
     def panels(self) -> list[Panel]:
         panels = []
-        dense = np.flatnonzero(self._dense)
+        dense = np.flatnonzero(self.dense)
         for alike in _group_by(dense, self.block[self._first_column[dense]]) if len(dense) else ():
             column = self._first_column[alike[0]]
             size = self.block_size[column]
             start = self.row_start[column] - self.position[column] * size
             step = max(_CELLS_PER_PANEL // (size * self.width), 256)
-            for levels in np.split(alike, range(step, len(alike), step)):
-                rows = self.matrix[self._rows(levels).ravel()]
-                rows = sparse.csr_array(
-                    (rows.data, self.position[rows.indices], rows.indptr), (rows.shape[0], size)
-                )
-                panels.append(Panel(levels, rows, slice(start, start + size * size)))
+            cells = slice(start, start + size * size)
+            panels += [
+                Panel(levels, size, cells) for levels in np.split(alike, range(step, len(alike), step))
+            ]
         return panels
 
     @cached_property
@@ -220,8 +206,43 @@ class Layout:
                     found.append((index, group, blocks, self.position[own]))
         return found
 
-    def _rows(self, levels: Codes) -> Codes:
+    def rows_of(self, levels: Codes) -> Codes:
+        """Return the rows of N that belong to some eliminated levels, (levels, k)."""
         return levels[:, None] * self.width + np.arange(self.width)
+
+
+class Filling:
+    """N and the links at one set of weights, as the exact solver reads them."""
+
+    def __init__(self, coupling: Coupling, layout: Layout | None) -> None:
+        self.matrix, self.links = coupling.gather()
+        self.layout = layout or Layout(coupling, self.matrix, self.links)
+
+    @cached_property
+    def link_cells(self) -> Codes:
+        assert self.links is not None
+        return self.layout.cell(*self.links.coords)
+
+    @cached_property
+    def buckets(self) -> list[tuple[Bucket, Array]]:
+        """Each bucket with its values (levels, k, d), padded with zeros."""
+        return [(bucket, self.matrix.data[bucket.places] * bucket.real) for bucket in self.layout.buckets]
+
+    @cached_property
+    def panels(self) -> list[tuple[Panel, sparse.csr_array]]:
+        """Each panel with its rows of N, in the columns of its block."""
+        layout, found = self.layout, []
+        for panel in layout.panels:
+            rows = self.matrix[layout.rows_of(panel.levels).ravel()]
+            arrays = rows.data, layout.position[rows.indices], rows.indptr
+            found.append((panel, sparse.csr_array(arrays, (rows.shape[0], panel.size))))
+        return found
+
+    @cached_property
+    def sparse_rows(self) -> tuple[Codes, sparse.csr_array]:
+        """The eliminated levels that are in no panel, and their rows of N."""
+        levels = np.flatnonzero(~self.layout.dense)
+        return levels, self.matrix[self.layout.rows_of(levels).ravel()]
 
 
 def _group_by(items: Codes, labels: np.ndarray) -> list[Codes]:

@@ -21,13 +21,12 @@ from mixedrec.solver import absorption
 from mixedrec.solver.absorption import Absorbed, Orthonormal, level_sums, orthonormalise, plain_factor
 from mixedrec.solver.aliasing import reduce_null_space
 from mixedrec.solver.limits import require_memory
-from mixedrec.solver.rows import Array, Codes, Rows, as_matrix, picked_effects
-from mixedrec.solver.scaling import are_independent
+from mixedrec.solver.qr import ALIASED_SIZE, ALIASED_SPREAD, are_independent, merge_triangles, triangle_of
+from mixedrec.solver.rows import Array, Codes, Rows, as_matrix, take_out_effects
 from mixedrec.solver.shards import LocalRows, pieces
 
-# A column is aliased when the others leave less than this share of its spread, or of its size.
-_ALIASED_SPREAD = 1e-7
-_ALIASED_SIZE = 1e-13
+# The dummies are taken out by an iterative solve, which leaves more than plain rounding error.
+_SOLVE_ROUNDING = 10 * ALIASED_SIZE
 _FEW_COLUMNS = 30
 _TOLERANCE = 1e-10
 
@@ -126,7 +125,7 @@ class LeastSquares:
     def _fit_dense(self, triangle: Array, spread: Array, residuals: Array) -> None:
         """``residuals`` holds the coefficients that make each residual column, without y's own term."""
         p = len(self._dense)
-        floors = _ALIASED_SPREAD * spread + _ALIASED_SIZE * self.norms[self._dense]
+        floors = ALIASED_SPREAD * spread + _SOLVE_ROUNDING * self.norms[self._dense]
         kept = are_independent(triangle[:, :p], floors)
         self._q, r = np.linalg.qr(triangle[:, :p][:, kept])
         self._root = residuals[:, :p][:, kept] @ linalg.solve_triangular(
@@ -167,8 +166,6 @@ class LeastSquares:
             f"The covariance of {self.rank:,} coefficients with {count:,} others",
             "Use bse, t_test for chosen coefficients, or compare_f_test for whole terms.",
         )
-        if count > 64 and self._absorbed.size and self.variances_are_cheap:
-            _ = self._absorbed.inverse
         contrasts = contrasts @ self._to_solution
         dummies = self._absorbed.solve((contrasts @ self._basis).T.toarray(order="C"), _TOLERANCE)
         return self._to_solution @ (self._basis @ dummies + self._root @ (contrasts @ self._root).T)
@@ -217,11 +214,9 @@ def _residual_triangle(
     ]
     triangles, squares = [], np.zeros((2, p))
     for piece in pieces(rows):
-        table = np.column_stack([piece.x, piece.y, np.ones(len(piece))])[:, :width]
+        table = np.column_stack([piece.x, piece.y_less_offset, np.ones(len(piece))])[:, :width]
         weights = np.ones(len(piece)) if piece.weights is None else piece.weights
         squares += weights @ np.stack([piece.x - rows.x[0], piece.x + origin]) ** 2
-        for z, effect in zip(piece.z, effects, strict=True):
-            table -= picked_effects(z, effect)
-        triangles.append(np.linalg.qr(table * np.sqrt(weights)[:, None], mode="r"))
+        triangles.append(triangle_of(take_out_effects(table, piece.z, effects) * np.sqrt(weights)[:, None]))
     spread, norms = np.sqrt(squares)
-    return np.asarray(np.linalg.qr(np.concatenate(triangles), mode="r")), spread, norms
+    return merge_triangles(triangles), spread, norms

@@ -12,13 +12,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import combinations, pairwise
 
 import numpy as np
-from scipy import sparse
 
 from mixedrec.errors import MixedrecError
-from mixedrec.solver.coupling import rows_in_range, sum_pairs
+from mixedrec.solver.identifiability import check_identified
 from mixedrec.solver.problem import Problem
 from mixedrec.solver.rows import Array, Rows, entries
 from mixedrec.solver.scaling import Scaling
@@ -42,13 +40,13 @@ class MomentEstimates:
 
 def fit_moments(problem: Problem) -> MomentEstimates:
     """Fit a problem whose factors are all lone intercepts."""
-    problem.check()
+    check_identified(problem)
     sums, scaling, count = problem.sums, problem.scaling, len(problem.factors)
     weight = [zz[:, 0, 0] for zz in sums.zz]
     fixed = [zt[:, 0, :-1] for zt in sums.zt]
     means = [zt[:, 0] / w[:, None] for zt, w in zip(sums.zt, weight, strict=True)]
     fixed_squares = [b.T @ b for b in fixed]
-    repeats = _repeats(problem)
+    repeats = {} if problem.coupling is None else problem.coupling.squared_margins()
     crossed = _crossed_means(problem, fixed, means)
     expected, observed = np.empty((count + 1, count + 1)), np.empty(count + 1)
     for f in range(count):
@@ -83,38 +81,6 @@ def fit_moments(problem: Problem) -> MomentEstimates:
             for f, w in enumerate(weight)
         ),
     )
-
-
-def _repeats(problem: Problem) -> dict[tuple[int, int], Array]:
-    """For each ordered pair of factors, the sum of N_lj^2 over j for each level l of the first."""
-    coupling, unweighted = problem.built_coupling, not problem.scaling.log_weights
-    if coupling and len(problem.factors) == 2 and unweighted and coupling.n_entries == problem.n_rows:
-        # Each pair has one row.
-        return {(f, 1 - f): zz[:, 0, 0] for f, zz in enumerate(problem.sums.zz)}
-    repeats = {}
-    for pair in combinations(range(len(problem.factors)), 2):
-        f, g = sorted(pair, key=lambda index: -problem.factors[index].n_levels)
-        shards, bounds = problem.rows.by_level(f, problem.sums.counts[f])
-        shape = (problem.factors[f].n_levels, problem.factors[g].n_levels)
-        extra = shards.sum(_excess_squares, f, g, shape, problem.scaling, each=list(pairwise(bounds)))
-        repeats[f, g], repeats[g, f] = (
-            problem.sums.zz[i][:, 0, 0] + e for i, e in zip((f, g), extra, strict=True)
-        )
-    return repeats
-
-
-def _excess_squares(
-    rows: Rows, first: int, last: int, f: int, g: int, shape: tuple[int, int], scaling: Scaling
-) -> tuple[Array, Array]:
-    """Return the margins of N^2 - N, which are zero for unweighted data without repeated pairs."""
-    inside = rows_in_range(rows.z[f], first, last)
-    weights = None if rows.weights is None else rows.weights[inside] / scaling.mean_weight
-    left, right = (entries(rows.z[index])[1][inside] for index in (f, g))
-    counts, indices, indptr = sum_pairs(left, right, shape, weights)
-    if weights is None and len(counts) == len(left):
-        return np.zeros(shape[0]), np.zeros(shape[1])
-    excess = sparse.csr_array((counts * (counts - 1), indices, indptr), shape=shape)
-    return excess.sum(axis=1), excess.sum(axis=0)
 
 
 def _crossed_means(problem: Problem, fixed: Sequence[Array], means: Sequence[Array]) -> Array:

@@ -1,7 +1,8 @@
-"""The free entries of the random-effect covariances.
+"""The vector of parameters over which a likelihood is maximised: theta, then any named extras.
 
 All factors' G sit in one block-diagonal matrix. theta lists each term's lower triangle row by row, and
-E_i is the symmetric 0/1 matrix that theta_i multiplies, so G = sum_i theta_i E_i.
+E_i is the symmetric 0/1 matrix that theta_i multiplies, so G = sum_i theta_i E_i. The extras, such as
+thresholds or a dispersion, may take any real value, and a change of 1 in one is large.
 """
 
 from __future__ import annotations
@@ -15,9 +16,12 @@ from mixedrec.solver.rows import Array
 
 
 class Parameters:
-    """``rows`` and ``columns`` place theta in G; ``factors``, ``terms`` and ``of_factor`` are slices."""
+    """``rows`` and ``columns`` place theta in G; ``factors``, ``terms`` and ``of_factor`` are slices.
 
-    def __init__(self, terms: tuple[tuple[int, ...], ...]) -> None:
+    ``size`` is the length of theta, and ``length`` that of the whole vector.
+    """
+
+    def __init__(self, terms: tuple[tuple[int, ...], ...], extras: tuple[str, ...] = ()) -> None:
         self.factors: list[slice] = []
         self.terms: list[slice] = []
         self.of_factor: list[slice] = []
@@ -33,7 +37,7 @@ class Parameters:
             self.factors.append(slice(first, self.width))
             self.of_factor.append(slice(first_cell, len(cells)))
         self.rows, self.columns = np.array(cells).T
-        self.size = len(cells)
+        self.extras, self.size, self.length = extras, len(cells), len(cells) + len(extras)
         self.on_diagonal = np.flatnonzero(self.rows == self.columns)
         self.multiplicity = np.where(self.rows == self.columns, 1.0, 2.0)
         self.same_column = self.columns[:, None] == self.columns
@@ -44,14 +48,19 @@ class Parameters:
         """Return theta for a covariance matrix."""
         return matrix[..., self.rows, self.columns]
 
-    def matrix(self, theta: Array) -> Array:
+    def matrix(self, vector: Array) -> Array:
+        """Return G."""
         matrix = np.zeros((self.width, self.width))
-        matrix[self.rows, self.columns] = matrix[self.columns, self.rows] = theta
+        matrix[self.rows, self.columns] = matrix[self.columns, self.rows] = vector[: self.size]
         return matrix
 
     def contract(self, matrix: Array) -> Array:
         """Return tr(matrix E_i) for a symmetric matrix: its gradient form in theta."""
         return self.pack(matrix) * self.multiplicity
+
+    def slope(self, gradient: Array) -> Array:
+        """Undo `contract`: return the derivative in G, a symmetric matrix."""
+        return self.matrix(gradient[: self.size] / self.multiplicity)
 
     def join(self, blocks: Sequence[Array]) -> Array:
         """Place one (k, k) block per factor on the diagonal."""

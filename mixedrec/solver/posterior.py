@@ -18,13 +18,11 @@ from mixedrec.errors import MixedrecError
 from mixedrec.solver.blocks import square_root, times
 from mixedrec.solver.criterion import Criterion, Point
 from mixedrec.solver.estimates import Estimates
-from mixedrec.solver.exact import ExactInverse
-from mixedrec.solver.iterative import IterativeInverse
 from mixedrec.solver.probes import batch_size, batches
 from mixedrec.solver.problem import Problem
 from mixedrec.solver.rows import Array, Codes, FactorRows, Membership, Rows, random_part
-from mixedrec.solver.sampled import SampledInverse
 from mixedrec.solver.shards import pieces
+from mixedrec.solver.system import Entries
 from mixedrec.solver.threads import blas_threads
 
 
@@ -43,20 +41,21 @@ class Posterior:
         """The criterion at the optimum."""
         found = self.estimates
         with blas_threads(False):
-            return found.point or Criterion(self.problem, found.reml, found.probing)(found.relative)
+            return found.point or Criterion(self.problem, found.reml, found.probing, found.held_scale)(
+                found.relative
+            )
 
     @cached_property
-    def _sigma(self) -> ExactInverse | SampledInverse | None:
-        system, probing = self.point.system, self.estimates.probing
-        if isinstance(system.inverse, IterativeInverse) and probing is not None:
-            with blas_threads(False):
-                return SampledInverse(system, probing.seed)
-        assert system.inverse is None or isinstance(system.inverse, ExactInverse)
-        return system.inverse
+    def _sigma(self) -> Entries | None:
+        system, probing = self.point.solution.system, self.estimates.probing
+        if system.inverse is None:
+            return None
+        with blas_threads(False):
+            return system.inverse.entries(system, probing.seed if probing else 0)
 
     @cached_property
     def _level_covariances(self) -> list[Array]:
-        system, sigma = self.point.system, self._sigma
+        system, sigma = self.point.solution.system, self._sigma
         shrink = system.first.shrink
         if sigma is None:
             return [shrink]
@@ -71,12 +70,15 @@ class Posterior:
     def _fixed_shifts(self) -> list[Array]:
         """M R per factor, where R R' is the covariance of beta."""
         return [
-            times(g, u) for g, u in zip(self.point.system.covariances, self.point.fixed_scores, strict=False)
+            times(g, u)
+            for g, u in zip(
+                self.point.solution.system.covariances, self.point.solution.fixed_scores, strict=False
+            )
         ]
 
     def draw(self, count: int, rng: np.random.Generator, factors: Sequence[int]) -> tuple[Array, list[Array]]:
         """Return joint draws of the errors in beta (p, count) and in the ``factors`` (levels, k, count)."""
-        problem, point, system = self.problem, self.point, self.point.system
+        problem, point, system = self.problem, self.point, self.point.solution.system
         noise = rng.standard_normal((problem.n_fixed, count))
         errors: dict[int, Array] = {}
         shrink = system.first.shrink
@@ -86,7 +88,6 @@ class Posterior:
                 square_root(shrink), rng.standard_normal((*shrink.shape[:2], count))
             )
         if system.inverse is not None:
-            assert isinstance(system.inverse, ExactInverse | IterativeInverse)
             coupling = system.coupling
             rest = rng.standard_normal((coupling.size, count))
             for batch in batches(0, count, batch_size(max(coupling.size, shrink.size))):
@@ -96,7 +97,7 @@ class Posterior:
                     errors[problem.eliminated][:, :, own] -= times(shrink, coupling.forward(drawn))
             errors.update(zip(coupling.rest, coupling.split(rest), strict=True))
         scaling = problem.scaling
-        beta = self._sd * scaling.mixing[scaling.kept, :-1] @ point.fixed_root @ noise
+        beta = self._sd * scaling.mixing[scaling.kept, :-1] @ point.solution.fixed_root @ noise
         return beta, [
             times(self._sd * scaling.whitening[f], errors[f] - np.tensordot(self._fixed_shifts[f], noise, 1))
             for f in factors
@@ -113,8 +114,8 @@ class Posterior:
             return np.concatenate([np.empty(0), *map(self._prediction_variance, pieces(rows))]) * self._sd**2
 
     def _prediction_variance(self, rows: Rows) -> Array:
-        scaling, system = self.problem.scaling, self.point.system
-        fixed = rows.x @ scaling.mixing[:-1, :-1] @ self.point.fixed_root
+        scaling, system = self.problem.scaling, self.point.solution.system
+        fixed = rows.x @ scaling.mixing[:-1, :-1] @ self.point.solution.fixed_root
         variance = np.zeros(len(rows))
         slots = []
         for index, z in enumerate(rows.z):
@@ -140,7 +141,7 @@ class Posterior:
         right_codes: Codes,
         right_values: Array,
     ) -> Array:
-        system, sigma = self.point.system, self._sigma
+        system, sigma = self.point.solution.system, self._sigma
         assert sigma is not None
         starts = {f: span.start for f, span in zip(system.coupling.rest, system.coupling.spans, strict=True)}
         entries = sigma.between

@@ -12,7 +12,6 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from mixedrec.solver.blocks import identity
-from mixedrec.solver.iterative import IterativeInverse
 from mixedrec.solver.rows import Array
 from mixedrec.solver.system import System
 
@@ -80,24 +79,18 @@ def log_determinant(
     """
     known, sampled = 0.0, []
     for system, sign in zip(systems, (1, -1), strict=False):
-        known += sign * sum(levels.log_determinant for levels in (system.first, *system.rest))
+        known += sign * system.first.log_determinant
         if (inverse := system.inverse) is None:
             continue
-        assert isinstance(inverse, IterativeInverse)
-        if inverse.size > most_probes:
+        if (size := system.coupling.size) > most_probes:
             sampled.append((system, inverse, sign))
-            continue
-        units = (white_noise(inverse.size, inverse.size, b, ()) for b in batches(0, inverse.size, 128))
-        known += sign * float(np.concatenate([*map(inverse.log_determinant_samples, units)]).mean())
+        else:
+            known += sign * float(inverse.log_determinant_samples(system, range(size), seed).mean())
     samples: list[float] = []
     count = _FEWEST_FOR_AN_ERROR
     while sampled:
-        size = batch_size(max(inverse.size for _, inverse, _ in sampled))
-        for batch in batches(len(samples), count, size):
-            each = [
-                sign * inverse.log_determinant_samples(_signs_by_factor(system, batch, seed))
-                for system, inverse, sign in sampled
-            ]
+        for batch in batches(len(samples), count, batch_size(max(s.coupling.size for s, _, _ in sampled))):
+            each = [sign * own.log_determinant_samples(system, batch, seed) for system, own, sign in sampled]
             samples.extend(np.sum(each, axis=0))
         value, error = known + float(np.mean(samples)), float(np.std(samples, ddof=1) / np.sqrt(count))
         if good_enough(value, error) or 2 * count > most_probes:
@@ -106,7 +99,10 @@ def log_determinant(
     return known, 0.0
 
 
-def _signs_by_factor(system: System, picked: range, seed: int) -> Array:
+def log_determinant_probes(system: System, picked: range, seed: int) -> Array:
+    """Return white noise on Zr that depends on each factor's name, and not on its place in the model."""
+    if len(picked) == (size := system.coupling.size):
+        return white_noise(size, size, picked, ())
     stacks = []
     for factor in (system.problem.all_factors[index] for index in system.coupling.rest):
         streams = [

@@ -1,13 +1,14 @@
 """What the solver is given: the shape of the random part, and rows as plain arrays.
 
-The model is ``y = X beta + sum_f Z_f b_f + e``. Each level of factor f has k effects with covariance
-``scale * G_f``, and ``Var(e) = scale / weights``.
+The model is ``y = offset + X beta + sum_f Z_f b_f + e``. Each level of factor f has k effects with
+covariance ``scale * G_f``, and ``Var(e) = scale / weights``.
 """
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -54,7 +55,7 @@ class Membership:
         return Membership(self.codes[rows], None if self.values is None else self.values[rows])
 
 
-# A sparse (n, levels) matrix is a factor with one variance whose rows may touch several levels.
+# A sparse (n, levels) matrix is a factor with one variance, and several signed memberships per row.
 FactorRows: TypeAlias = Membership | sparse.csr_array
 
 
@@ -62,33 +63,50 @@ FactorRows: TypeAlias = Membership | sparse.csr_array
 class Rows:
     """Finite data: ``y`` (n,), ``x`` (n, p), one Z per factor, and positive ``weights`` (n,) or None.
 
-    The arrays may be read-only views; a lone intercept column is best a broadcast 1.
+    ``offset`` (n,) is a part of the mean that is known. The arrays may be read-only views; a lone intercept
+    column is best a broadcast 1.
     """
 
     y: Array
     x: Array
     z: tuple[FactorRows, ...]
     weights: Array | None = None
+    offset: Array | None = None
 
     def __len__(self) -> int:
         return len(self.x)
 
+    def __sizeof__(self) -> int:
+        """Dask weighs data to decide what to move and what to spill."""
+        arrays = [array for part in (self, *self.z) for array in vars(part).values()]
+        return sum(
+            array.nbytes for array in arrays if isinstance(array, np.ndarray) and any(array.strides[:1])
+        )
+
     def __reduce__(self) -> tuple:
         # Pickling would write out every entry of a broadcast array.
-        y, x = (a[:1].copy() if a.strides[0] == 0 else a for a in (self.y, self.x))
-        return _restore_rows, (len(self), y, x, self.z, self.weights)
+        short = {name: a[:1].copy() for name in "yx" if (a := getattr(self, name)).strides[0] == 0}
+        return _restore_rows, (type(self), len(self), vars(self) | short, list(short))
 
     def __getitem__(self, rows: slice | NDArray) -> Rows:
-        y = self.y[rows]
-        constant = len(self) > 0 and self.x.strides[0] == 0
-        x = np.broadcast_to(self.x[0], (len(y), self.x.shape[1])) if constant else self.x[rows]
-        weights = None if self.weights is None else self.weights[rows]
-        return Rows(y, x, tuple(z[rows] for z in self.z), weights)
+        z = tuple(own[rows] for own in self.z)
+        n = len(z[0].codes) if z and isinstance(z[0], Membership) else len(self.y[rows])
+
+        def picked(a: Any) -> Any:
+            constant = a is not None and len(a) > 0 and a.strides[0] == 0
+            return np.broadcast_to(a[0], (n, *a.shape[1:])) if constant else None if a is None else a[rows]
+
+        return Rows(picked(self.y), picked(self.x), z, picked(self.weights), picked(self.offset))
+
+    @property
+    def y_less_offset(self) -> Array:
+        return self.y if self.offset is None else self.y - self.offset
 
 
-def _restore_rows(n: int, y: Array, x: Array, z: tuple[FactorRows, ...], weights: Array | None) -> Rows:
-    y, x = (a if len(a) == n else np.broadcast_to(a, (n, *a.shape[1:])) for a in (y, x))
-    return Rows(y, x, z, weights)
+def _restore_rows(kind: type[Rows], n: int, fields: dict[str, Any], shortened: list[str]) -> Rows:
+    for name in shortened:
+        fields[name] = np.broadcast_to(fields[name], (n, *fields[name].shape[1:]))
+    return kind(**fields)
 
 
 def entries(z: FactorRows) -> tuple[slice | Codes, Codes, Array | None]:
@@ -110,15 +128,21 @@ def as_matrix(z: FactorRows, n_levels: int) -> sparse.csr_array:
     return sparse.csr_array(parts, shape=(n, n_levels * k))
 
 
-def random_part(z: FactorRows, effects: Array) -> Array:
-    """Return Z b, (n, ...), for effects (levels, k, ...). An unseen level adds nothing."""
+def random_part(z: FactorRows, effects: Array, as_indexed: bool = False) -> Array:
+    """Return Z b, (n, ...), for effects (levels, k, ...). An unseen level adds nothing.
+
+    With ``as_indexed``, code -1 picks the last level instead, which spares a copy of the effects.
+    """
     if not isinstance(z, Membership):
         return z @ effects[:, 0]
-    # Code -1 picks the row of zeros at the end.
-    return picked_effects(z, np.concatenate([effects, np.zeros_like(effects[:1])]))
-
-
-def picked_effects(z: Membership, effects: Array) -> Array:
-    """Return Z b where code -1 means the last level."""
+    if not as_indexed:
+        effects = np.concatenate([effects, np.zeros_like(effects[:1])])  # the row that code -1 picks
     picked = effects.take(z.codes, axis=0)
     return picked[:, 0] if z.values is None else np.einsum("nk,nk...->n...", z.values, picked)
+
+
+def take_out_effects(columns: Array, z: Sequence[FactorRows], effects: Sequence[Array]) -> Array:
+    """Subtract Z b from columns (n, c) of fitted rows, in place, for each factor's b (levels, k, c)."""
+    for own, effect in zip(z, effects, strict=True):
+        columns -= random_part(own, effect, as_indexed=True)
+    return columns

@@ -10,7 +10,6 @@ from __future__ import annotations
 import numpy as np
 
 from mixedrec.solver.blocks import flat, times
-from mixedrec.solver.iterative import IterativeInverse
 from mixedrec.solver.probes import batch_size, batches, white_noise
 from mixedrec.solver.rows import Array, Codes
 from mixedrec.solver.system import System
@@ -24,7 +23,7 @@ _DRAWS_AT_FULL_SHARE = (3.3 / 0.03) ** 2 / 2
 
 
 class SampledInverse:
-    """Offers the same entries as `ExactInverse`."""
+    """The `Entries` of an iterative inverse."""
 
     def __init__(self, system: System, seed: int) -> None:
         self._system, self._seed = system, seed
@@ -51,7 +50,7 @@ class SampledInverse:
 
     def _add(self, total: int) -> None:
         system, coupling = self._system, self._system.coupling
-        assert isinstance(system.inverse, IterativeInverse)
+        assert system.inverse is not None
         longest = max(coupling.size, system.first.shrink.size)
         for batch in batches(self._count, total, batch_size(longest)):
             x = system.inverse.draw(white_noise(coupling.size, total, batch, (self._seed, _STREAM)))

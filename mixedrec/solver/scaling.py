@@ -16,13 +16,9 @@ from scipy.linalg import lapack
 
 from mixedrec.errors import MixedrecError
 from mixedrec.solver.blocks import identity
+from mixedrec.solver.qr import ALIASED_SIZE, ALIASED_SPREAD, are_independent, merge_triangles, triangle_of
 from mixedrec.solver.rows import Array, Codes, Factor, FactorRows, Membership, Rows
 from mixedrec.solver.shards import RowShards, pieces
-
-# A column is aliased when the earlier ones leave less than this share of its spread (as in R's lm),
-# or only the rounding error of its size.
-_ALIASED_SPREAD = 1e-7
-_ALIASED_SIZE = 1e-14
 
 
 @dataclass(frozen=True)
@@ -35,7 +31,6 @@ class Scaling:
 
     n_rows: int
     mean_weight: float
-    log_weights: float
     kept: Codes
     triangle: Array
     mixing: Array
@@ -51,7 +46,7 @@ class Scaling:
             np.multiply(weights, rows.x.T, out=columns)
         else:
             np.matmul(weights, rows.x.T, out=columns)
-        columns[-1] += rows.y
+        columns[-1] += rows.y_less_offset
         columns[-1] /= spread
         return columns
 
@@ -59,8 +54,10 @@ class Scaling:
         """Return the coefficients of T's fixed columns that match ``beta`` on the kept columns of X."""
         return (self.triangle[:-1, :-1] @ beta - self.triangle[:-1, -1]) / self.triangle[-1, -1]
 
-    def weights(self, rows: Rows) -> Array | None:
-        return None if rows.weights is None else rows.weights / self.mean_weight
+    def weights(self, rows: Rows, picked: slice | Codes = slice(None)) -> Array | None:
+        if rows.weights is None:
+            return None
+        return rows.weights[picked] if self.mean_weight == 1 else rows.weights[picked] / self.mean_weight
 
     def whiten(self, factor: int, z: FactorRows) -> FactorRows:
         if not isinstance(z, Membership):
@@ -71,18 +68,18 @@ class Scaling:
 def find_scaling(shards: RowShards, factors: Sequence[Factor], response: str = "y") -> Scaling:
     """Pass over the rows once; refuse a response or a slope that carries no information."""
     parts = [part for shard in shards.map(_summarise) for part in shard]
-    n_rows, weight, log_weights = (sum(part[0][i] for part in parts) for i in range(3))
+    n_rows, weight = (sum(part[0][i] for part in parts) for i in range(2))
     if not n_rows:
         raise MixedrecError("There are no rows to fit.")
     mean_weight = weight / n_rows
     data, *slopes = (
-        None if stack[0] is None else _merge(stack) / np.sqrt(mean_weight)
+        None if stack[0] is None else merge_triangles(stack) / np.sqrt(mean_weight)
         for stack in zip(*(part[1] for part in parts), strict=True)
     )
     assert data is not None
-    independent, triangle = _independent_columns(data, spread_share=_ALIASED_SPREAD, last_share=0)
+    independent, triangle = _independent_columns(data, spread_share=ALIASED_SPREAD, last_share=0)
     last = data.shape[1] - 2
-    constant = np.linalg.norm(data[1:, -1]) <= _ALIASED_SIZE * abs(data[0, -1])
+    constant = np.linalg.norm(data[1:, -1]) <= ALIASED_SIZE * abs(data[0, -1])
     if constant and n_rows > 1:
         raise MixedrecError(f"The response {response} is constant, so there is no variation to model.")
     if last not in independent:
@@ -93,7 +90,6 @@ def find_scaling(shards: RowShards, factors: Sequence[Factor], response: str = "
     return Scaling(
         n_rows,
         mean_weight,
-        log_weights - n_rows * np.log(mean_weight),
         np.array(independent[:-1], dtype=np.intp),
         triangle,
         mixing,
@@ -101,22 +97,22 @@ def find_scaling(shards: RowShards, factors: Sequence[Factor], response: str = "
     )
 
 
-def _summarise(rows: Rows) -> list[tuple[tuple[int, float, float], list[Array | None]]]:
-    """For each piece: (rows, sum of weights, sum of their logs), and R of [1 X y] and of each [1 Z]."""
+def _summarise(rows: Rows) -> list[tuple[tuple[int, float], list[Array | None]]]:
+    """For each piece: (rows, sum of weights), and R of [1 X y] and of each [1 Z]."""
     parts = []
     for piece in pieces(rows):
         n, weights = len(piece), piece.weights
         root = None if weights is None else np.sqrt(weights)
-        totals = (n, n, 0.0) if weights is None else (n, weights.sum(), np.log(weights).sum())
-        factors: list[Array | None] = [_triangle((piece.x, piece.y[:, None]), root)]
+        totals = n, n if weights is None else weights.sum()
+        factors: list[Array | None] = [_weighted_triangle((piece.x, piece.y_less_offset[:, None]), root)]
         for z in piece.z:
             values = z.values if isinstance(z, Membership) else np.sqrt(z.power(2).sum(axis=1))[:, None]
-            factors.append(None if values is None else _triangle((values,), root))
+            factors.append(None if values is None else _weighted_triangle((values,), root))
         parts.append((totals, factors))
     return parts
 
 
-def _triangle(columns: tuple[Array, ...], root_weights: Array | None) -> Array:
+def _weighted_triangle(columns: tuple[Array, ...], root_weights: Array | None) -> Array:
     table = np.empty((len(columns[0]), 1 + sum(c.shape[1] for c in columns)), order="F")
     table[:, 0] = 1
     np.concatenate(columns, axis=1, out=table[:, 1:])
@@ -125,20 +121,9 @@ def _triangle(columns: tuple[Array, ...], root_weights: Array | None) -> Array:
     table[:, 1:] -= origin
     if root_weights is not None:
         table *= root_weights[:, None]
-    r = _qr(table)
+    r = triangle_of(table)
     r[0, 1:] += r[0, 0] * origin
     return r
-
-
-def _qr(table: Array) -> Array:
-    return np.triu(lapack.dgeqrf(table, lwork=64 * table.shape[1], overwrite_a=True)[0][: table.shape[1]])
-
-
-def _merge(stack: Sequence[Array]) -> Array:
-    if len(stack) == 1:
-        return stack[0]
-    middle = len(stack) // 2
-    return _qr(np.concatenate([_merge(stack[:middle]), _merge(stack[middle:])]))
 
 
 def _independent_columns(r: Array, spread_share: float, last_share: float) -> tuple[list[int], Array]:
@@ -146,25 +131,12 @@ def _independent_columns(r: Array, spread_share: float, last_share: float) -> tu
     columns = r[:, 1:]
     floors = spread_share * np.linalg.norm(columns[1:], axis=0)
     floors[-1] *= last_share
-    floors += _ALIASED_SIZE * np.linalg.norm(columns, axis=0)
-    triangle = _qr(np.array(columns, order="F"))
+    floors += ALIASED_SIZE * np.linalg.norm(columns, axis=0)
+    triangle = triangle_of(np.array(columns, order="F"))
     if len(triangle) == len(floors) and (abs(triangle.diagonal()) > floors).all():
         return list(range(len(floors))), triangle
     kept = np.flatnonzero(are_independent(columns, floors)).tolist()
-    return kept, _qr(np.array(columns[:, kept], order="F")) if kept else triangle[:0, :0]
-
-
-def are_independent(columns: Array, floors: Array) -> np.ndarray:
-    """Mark the columns of which the earlier ones leave more than their floor."""
-    kept = np.zeros(len(floors), dtype=bool)
-    basis, rank = np.empty(columns.shape[::-1]), 0
-    for index, left in enumerate(columns.T):
-        for _ in range(2):  # a second sweep removes what rounding left behind
-            left = left - (basis[:rank] @ left) @ basis[:rank]
-        if (size := np.linalg.norm(left)) > floors[index]:
-            basis[rank], kept[index] = left / size, True
-            rank += 1
-    return kept
+    return kept, triangle_of(np.array(columns[:, kept], order="F")) if kept else triangle[:0, :0]
 
 
 def _whitening(factor: Factor, r: Array | None, n_rows: int) -> Array:
@@ -175,7 +147,7 @@ def _whitening(factor: Factor, r: Array | None, n_rows: int) -> Array:
     for size in factor.terms:
         term = slice(start, start + size)
         kept, triangle = _independent_columns(
-            r[:, [0, *range(start + 1, start + size + 1)]], _ALIASED_SPREAD, 1
+            r[:, [0, *range(start + 1, start + size + 1)]], ALIASED_SPREAD, 1
         )
         if len(kept) < size:
             column = start + min(set(range(size)) - set(kept))

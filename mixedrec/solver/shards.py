@@ -41,10 +41,10 @@ class RowShards(Shards, Protocol):
 
     local: bool
 
-    def by_level(self, factor: int, counts: Codes) -> tuple[Shards, list[int]]:
+    def by_level(self, factor: int, counts: Codes, whole: bool = False) -> tuple[Shards, list[int]]:
         """Return shards and bounds: shard i has at least the rows with codes in [bounds[i], bounds[i+1]).
 
-        Only their Z and weights may be used.
+        Unless ``whole``, only their Z and weights may be used.
         """
 
 
@@ -107,7 +107,18 @@ class LocalRows(ThreadShards):
     def __reduce__(self) -> tuple:
         return LocalRows, (self.rows,)
 
-    def by_level(self, factor: int, counts: Codes) -> tuple[Shards, list[int]]:
+    def by_level(self, factor: int, counts: Codes, whole: bool = False) -> tuple[Shards, list[int]]:
         threads = len(self.items)
         bounds = level_bounds(counts, threads * -(-len(self.rows) // (threads * _MOST_ROWS_PER_SHARD)))
         return ThreadShards([self.rows] * (len(bounds) - 1)), bounds
+
+
+class PlacedRows:
+    """Rows, here or on a cluster, whose shards already hold one range each of the eliminated levels."""
+
+    def __init__(self, shards: Shards, bounds: list[int], local: bool) -> None:
+        self.shards, self.bounds, self.local = shards, bounds, local
+        self.map, self.sum, self.derive = shards.map, shards.sum, shards.derive
+
+    def by_level(self, factor: int, counts: Codes, whole: bool = False) -> tuple[Shards, list[int]]:
+        return self.shards, self.bounds

@@ -7,18 +7,20 @@ from collections.abc import Iterator
 import numpy as np
 
 from mixedrec.solver.criterion import Point
+from mixedrec.solver.newton import eigenvalue_precisions
 from mixedrec.solver.problem import Problem
 from mixedrec.solver.rows import Array
 
 # Rival peaks turn up where a factor has few levels. With slopes they also do where a variance is within a few
 # standard errors of zero, or the heaviest level outweighs the median one several times.
 # `python -m benchmarks.peaks` counts what these rules and the scan miss.
-_WELL_DETERMINED = 2.5
 _FEW_LEVELS = 12
+_WELL_DETERMINED, _BEYOND_DOUBT = 2.5, 10.0  # standard errors from zero
 _LOPSIDED = 10.0
 _RANDOM_STARTS = 4
-_BEYOND_DOUBT = 10.0
 _SCAN_POINTS = 24
+_MOST_LEVELS_SCANNED = 2000
+# A scan holds the other variances, so a dip this far above the optimum's deviance may yet end below it.
 _RIVAL_REACH = 10.0
 
 
@@ -38,58 +40,85 @@ def moment_start(problem: Problem) -> Array:
     return np.diag(np.maximum(variance / residual, 0.1 / problem.level_weight))
 
 
-def one_step_reach(problem: Problem) -> float:
-    """Return the Newton decrement from which one step ends near the optimum.
+def other_starts(point: Point, widely: bool, doubtful: bool) -> Iterator[Array]:
+    """Yield starts from which a higher peak than ``point`` may be reached.
 
-    The more levels there are, the nearer to quadratic is the deviance.
+    Any dip in a scan of one variance gives one. Where evaluations are cheap enough to search ``widely``,
+    data of a kind that has rival peaks, or a ``doubtful`` descent, get many more.
     """
-    return max(8.0, min(factor.n_levels for factor in problem.factors) ** 0.5 / 2)
-
-
-def may_have_rival_peak(point: Point) -> bool:
-    """Whether the data are uneven, and either of a kind that has rival peaks or show a second dip."""
-    problem = point.problem
-    if all(np.ptp(zz, axis=0).max() <= 1e-9 * zz.max() for zz in problem.sums.zz):
-        return False
-    if min(factor.n_levels for factor in problem.factors) < _FEW_LEVELS:
-        return True
-    if problem.parameters.width > len(problem.factors):
+    problem, parameters = point.problem, point.problem.parameters
+    if not doubtful and all(np.ptp(zz, axis=0).max() <= 1e-9 * zz.max() for zz in problem.sums.zz):
+        return
+    values, axes, precisions = eigenvalue_precisions(point, parameters)
+    certainty = values * precisions
+    for factor, span in enumerate(parameters.factors):
+        for index in range(span.start, span.stop):
+            changes, rise = _scan(point, factor, axes[span, index], values[index])
+            dips = np.flatnonzero(np.diff(np.sign(np.diff(rise, prepend=np.inf, append=np.inf))) == 2)
+            own = abs(dips - np.flatnonzero(changes == 0)[0]) <= 1
+            for dip in dips[(rise[dips] < _RIVAL_REACH) & ~own]:
+                doubtful = True
+                yield point.relative + 0.999 * changes[dip] * np.outer(axes[:, index], axes[:, index])
+            # With more factors the scan is rough: its one dip may be misplaced, or one at zero may not show.
+            doubtful |= rise.min() < -2 or (certainty[index] > 0.5 and rise[0] < 0.25)
+    if not widely:
+        return
+    doubtful |= min(factor.n_levels for factor in problem.factors) < _FEW_LEVELS
+    if not doubtful and parameters.width > len(problem.factors):
         lopsided = any(counts.max() > _LOPSIDED * np.median(counts) for counts in problem.sums.counts)
-        if point.clarity < (_BEYOND_DOUBT if lopsided else _WELL_DETERMINED):
-            return True
-    parameters = problem.parameters
-    values, axes = parameters.eigen(point.relative)
-    return any(
-        _second_dip(point, factor, axes[span, index], values[index], point.eigenvalue_precisions[index])
-        for factor, span in enumerate(parameters.factors)
-        for index in range(span.start, span.stop)
-    )
+        doubtful = certainty.min() < (_BEYOND_DOUBT if lopsided else _WELL_DETERMINED)
+    if doubtful:
+        yield from _spread_starts(problem, point.relative)
 
 
-def _second_dip(point: Point, factor: int, axis: Array, here: float, precision: float) -> bool:
-    """Scan the variance along one axis as if the factor's levels were independent: that takes no solve.
+def _scan(point: Point, factor: int, axis: Array, here: float) -> tuple[Array, Array]:
+    """Return changes in one variance and the deviance's rise, were the levels independent.
 
     Adding d to the variance of a level with information m and scores s adds log(1 + d m) to log|V|, and
     takes d s s' / (1 + d m) from T'V^-1 T. With one factor that is exact.
     """
-    if here * precision > _BEYOND_DOUBT:
-        return False
-    information = np.einsum("lab,a,b->l", point.system.levels(factor).information, axis, axis)
+    solution = point.solution
+    information = np.einsum("lab,a,b->l", solution.system.levels(factor).information, axis, axis)
     grid = np.geomspace(0.02 / point.problem.sums.zz[factor].max(), 100 * max(here, 1), _SCAN_POINTS)
     changes = np.unique([0, here, *grid]) - here
+    many = len(information) > _MOST_LEVELS_SCANNED
+    if many:
+        # So many levels fix beta, and those of nearly equal information can go together.
+        odds = information / np.maximum(1 - here * information, 1e-12)
+        bins = (16 * np.log1p(odds * grid[-1])).astype(np.intp)
+        counts: Array = np.bincount(bins) * 1.0
+        squares = np.bincount(bins, np.square(solution.residual_scores[factor][:, :, 0] @ axis))
+        information = np.bincount(bins, information) / np.maximum(counts, 1)
+        scores, gram = np.sqrt(squares)[None], np.array([[solution.penalised_rss]])
+    else:
+        counts, gram = np.ones(len(information)), solution.gram
+        scores = np.einsum("lac,a->cl", solution.scores[factor], axis, order="C")
+    if len(point.problem.factors) > 1:
+        total = axis @ point.trace_samples[factor].mean(axis=0) @ axis
+        information = _diluted(information, counts, here, total)
     growth = np.maximum(1 + changes[:, None] * information, 1e-12)
-    scores = np.einsum("lac,a->cl", point.scores[factor], axis, order="C")
-    grams = np.array([point.gram - (scores * shares) @ scores.T for shares in changes[:, None] / growth])
+    grams = np.array([gram - (scores * shares) @ scores.T for shares in changes[:, None] / growth])
     whole, fixed = np.linalg.slogdet(grams)[1], np.linalg.slogdet(grams[:, :-1, :-1])[1]
-    rise = np.log(growth).sum(axis=1) + point.df * (whole - fixed - np.log(point.penalised_rss))
-    rise += point.criterion.reml * (fixed - point.fixed_log_determinant)
-    dips = np.diff(np.sign(np.diff(rise, prepend=np.inf, append=np.inf))) == 2
-    # With more factors the scan is rough: its one dip may be misplaced, or one at zero may not show.
-    doubtful = rise.min() < -2 or (here * precision > 0.5 and rise[0] < 0.25)
-    return bool(doubtful or np.count_nonzero(dips & (rise < _RIVAL_REACH)) > 1)
+    rise = np.log(growth) @ counts + point.df * (whole - fixed) + point.criterion.reml * fixed
+    return changes, rise - rise[changes == 0]
 
 
-def other_starts(problem: Problem, found: Array) -> Iterator[Array]:
+def _diluted(information: Array, counts: Array, here: float, total: float) -> Array:
+    """Return the levels' information as if each kept the same share of its rows, adding up to ``total``.
+
+    It was found with other factors' effects known, and a site whose items vary has much less than that.
+    """
+    unexplained, share = np.maximum(1 - here * information, 1e-12), 1.0
+    for _ in range(8):
+        diluted = share * information / (unexplained + share * here * information)
+        if (found := counts @ diluted) < total * 1.001:
+            break
+        slope = counts @ (diluted * (1 - here * diluted)) / found
+        share *= max(max(total / found, 0) ** (1 / max(slope, 1e-3)), 0.1)
+    return diluted
+
+
+def _spread_starts(problem: Problem, found: Array) -> Iterator[Array]:
     """Yield starts spread over the sizes and directions at which other peaks turn up."""
     parameters = problem.parameters
     heaviest = np.concatenate([zz.diagonal(axis1=1, axis2=2).max(axis=0) for zz in problem.sums.zz])

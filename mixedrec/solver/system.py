@@ -20,7 +20,7 @@ import numpy as np
 
 from mixedrec.solver.blocks import by_level, flat, identity, inner, invert, times, times_shared
 from mixedrec.solver.problem import Problem
-from mixedrec.solver.rows import Array
+from mixedrec.solver.rows import Array, Codes
 from mixedrec.solver.sums import residual_products
 
 # Below this share of T'WT, a difference of cross-products has lost too many digits.
@@ -43,14 +43,53 @@ class Levels:
         return cls(covariance, damp, times_shared(damp.mT, covariance), times(damp, own), log_determinant)
 
 
+@dataclass(frozen=True)
+class Probing:
+    """How the iterative solver evaluates: probes per factor, their seed, and the accuracy of its solves."""
+
+    counts: tuple[int, ...]
+    seed: int = 0
+    tolerance: float = 1e-5
+
+
+class Entries(Protocol):
+    """The entries of Sigma from which the effects' uncertainty follows."""
+
+    @property
+    def spill(self) -> Array:
+        """The diagonal blocks of N Sigma N'."""
+
+    def level_covariances(self) -> list[Array]:
+        """Return the diagonal blocks of Sigma, factor by factor."""
+
+    def between(self, rows: Codes, columns: Codes) -> Array:
+        """Return Sigma[rows, columns] for entries on different levels."""
+
+    def coupled(self, rows: Codes, columns: Codes) -> Array:
+        """Return (N Sigma)[rows, columns], entry by entry."""
+
+
 class Inverse(Protocol):
-    """A way to apply Sigma."""
+    """All that is asked of Sigma. ``log_determinant`` is log|I + Gr H|, or None if it must be sampled."""
+
+    log_determinant: float | None
 
     def solve(self, c: Array, ceiling: Array, tolerance: float) -> tuple[Array, Array]:
         """Return Sigma c and c'Sigma c.
 
         The error in ``ceiling - diag(c'Sigma c)`` may be ``tolerance ** 2`` of its size.
         """
+
+    def draw(self, noise: Array) -> Array:
+        """Turn white noise (q, c) into noise with covariance Sigma."""
+
+    def trace_samples(self, system: System, probing: Probing | None) -> list[Array]:
+        """Return, per factor, (samples, k, k) estimates of the summed diagonal blocks of Z'V^-1 Z."""
+
+    def log_determinant_samples(self, system: System, probes: range, seed: int) -> Array:
+        """Return an unbiased estimate of log|I + Gr H| for each of the numbered probes."""
+
+    def entries(self, system: System, seed: int) -> Entries: ...
 
 
 class System:
@@ -82,6 +121,18 @@ class System:
     def levels(self, factor: int) -> Levels:
         at = self.problem.eliminated
         return self.first if factor == at else self.rest[factor - (factor > at)]
+
+    @property
+    def log_determinant(self) -> float | None:
+        """log|V|, or None where it must be sampled."""
+        rest = 0.0 if self.inverse is None else self.inverse.log_determinant
+        return None if rest is None else self.first.log_determinant + rest
+
+    def trace_samples(self, probing: Probing | None) -> list[Array]:
+        """Return, per factor, (samples, k, k) estimates of the summed blocks of Z'V^-1 Z; one if exact."""
+        if self.inverse is None:
+            return [self.first.information.sum(axis=0, keepdims=True)]
+        return self.inverse.trace_samples(self, probing)[: len(self.problem.factors)]
 
     def off_diagonal(self, v: Array) -> Array:
         """Return H_off v."""

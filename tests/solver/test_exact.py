@@ -6,12 +6,13 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 
 from mixedrec.solver import border, exact, layout, shards
-from mixedrec.solver.criterion import Criterion, Probing
+from mixedrec.solver.criterion import Criterion
 from mixedrec.solver.estimates import estimates_at
 from mixedrec.solver.fit import fit
 from mixedrec.solver.posterior import Posterior
 from mixedrec.solver.problem import Problem
 from mixedrec.solver.rows import Factor, Membership, Rows, as_matrix, random_part
+from mixedrec.solver.system import Probing
 from tests.reference import dense
 from tests.solver.models import SHAPES, build, dense_at
 
@@ -46,7 +47,7 @@ def test_slope_is_the_derivative_of_the_deviance(name, reml, singular):
     direction = random_covariance(problem, 2)
     values = [criterion(relative + step * 1e-6 * direction).deviance for step in range(3)]
     numerical = (-3 * values[0] + 4 * values[1] - values[2]) / 2e-6
-    assert_allclose(np.vdot(criterion(relative).slope, direction), numerical, rtol=1e-4)
+    assert_allclose(criterion(relative).gradient @ problem.parameters.pack(direction), numerical, rtol=1e-4)
 
 
 @pytest.mark.parametrize("name", SHAPES)
@@ -64,8 +65,10 @@ def test_gram_matches_the_dense_formula(name, iterative):
         v += matrix @ np.kron(np.eye(factor.n_levels), g) @ matrix.T
     columns = np.hstack([random_part(z, d) for z, d in zip(zs, directions, strict=True)])
     point = Criterion(problem, True, probing)(relative)
-    assert_allclose(point.system.gram(directions, 1e-9), columns.T @ np.linalg.solve(v, columns), atol=1e-5)
-    assert_allclose(point.slope, Criterion(problem, True)(relative).slope, atol=1e-5)
+    assert_allclose(
+        point.solution.system.gram(directions, 1e-9), columns.T @ np.linalg.solve(v, columns), atol=1e-5
+    )
+    assert_allclose(point.gradient, Criterion(problem, True)(relative).gradient, atol=1e-5)
 
 
 @pytest.mark.parametrize("name", SHAPES)
@@ -112,7 +115,7 @@ def test_dense_rows_and_shards_change_nothing(name, monkeypatch):
     other = Criterion(problem, True)(relative)
     assert problem.layout.panels and len(problem.coupling.shards.items) > 2
     assert_allclose(other.deviance, plain.deviance, rtol=1e-12)
-    assert_allclose(other.slope, plain.slope, rtol=1e-8, atol=1e-9)
+    assert_allclose(other.gradient, plain.gradient, rtol=1e-8, atol=1e-9)
 
 
 @pytest.mark.parametrize("name", ["three factors", "one large block", "crossed slopes"])
@@ -123,9 +126,9 @@ def test_a_sparse_product_assembles_the_same_matrix(name, monkeypatch):
     plain = Criterion(problem, True)(relative)
     monkeypatch.setattr(exact, "_BEYOND_CACHE", 1)
     other = Criterion(problem, True)(relative)
-    assert "sparse_rows" in vars(problem.layout)
+    assert "sparse_rows" in vars(problem.filling)
     assert_allclose(other.deviance, plain.deviance, rtol=1e-12)
-    assert_allclose(other.slope, plain.slope, rtol=1e-8, atol=1e-9)
+    assert_allclose(other.gradient, plain.gradient, rtol=1e-8, atol=1e-9)
 
 
 @pytest.mark.parametrize("name", ["three factors", "nested", "one large block", "crossed slopes"])
@@ -136,7 +139,7 @@ def test_a_border_changes_nothing(name, singular, monkeypatch):
         posterior = Posterior(problem, estimates_at(point, point.deviance, 0.0, "exact", True, 0))
         shuffled = tuple(Membership(np.roll(z.codes, shift), z.values) for shift, z in enumerate(rows.z))
         variances = posterior.prediction_variance(Rows(rows.y, rows.x, shuffled))
-        return point.deviance, point.slope, point.information, variances
+        return point.deviance, point.gradient, point.information, variances
 
     plain = evaluate(*build(name, weighted=True)[:2])
     monkeypatch.setattr(border, "_LARGEST_BLOCK", 5)

@@ -73,13 +73,13 @@ def _in_user_units(fit: MixedFit, errors: list[Array]) -> list[Array]:
 def _errors_through_beta(fit: MixedFit) -> list[Array]:
     """Return S's first p columns per factor: -G Z'V^-1 X R."""
     point = fit.posterior.point
-    pairs = zip(point.system.covariances, point.fixed_scores, strict=False)
+    pairs = zip(point.solution.system.covariances, point.solution.fixed_scores, strict=False)
     return _in_user_units(fit, [-times(covariance, scores) for covariance, scores in pairs])
 
 
 def _errors_through_sums(fit: MixedFit) -> tuple[list[Array], list[int]]:
     """Return S's later columns per factor, in the solver's units, and the factors that they cover whole."""
-    system = fit.posterior.point.system
+    system = fit.posterior.point.solution.system
     shrink = system.first.shrink
     if system.inverse is None:
         return [shrink[:, :, :0]], []

@@ -29,7 +29,7 @@ class Likelihood:
         self.ratios = model.packing.unpack(params)
         beta = None if profile_fe else problem.scaling.beta_to_solver(np.asarray(params.fe_params))
         # Scripts differentiate loglike numerically, so its last digits count.
-        self.point: Point = Criterion(problem, reml, from_rows=True)(problem.to_relative(self.ratios), beta)
+        self.point: Point = Criterion(problem, reml)(problem.to_relative(self.ratios), beta, from_rows=True)
         # The derivatives of the solver's beta and theta in the user's.
         triangle = problem.scaling.triangle
         self._beta_map = triangle[:-1, :-1] / triangle[-1, -1]
@@ -42,23 +42,27 @@ class Likelihood:
 
     def _pull(self) -> Array:
         """X'V^-1 (y - X beta)."""
-        return self.point.gram[:-1] @ np.append(-self.point.beta, 1)
+        return self.point.solution.gram[:-1] @ np.append(-self.point.solution.beta, 1)
 
     def score(self) -> tuple[Array, Array]:
         """Return the gradient in the fixed effects, and in the variance parameters."""
-        slope = self.problem.parameters.contract(self.point.slope)
-        return self._pull() @ self._beta_map / self.point.scale, slope @ self._theta_map / -2
+        return self._pull() @ self._beta_map / self.point.scale, self.point.gradient @ self._theta_map / -2
 
     def hessian(self) -> Array:
         point, parameters = self.point, self.problem.parameters
-        directions = parameters.directions(point.residual_scores)
+        directions = parameters.directions(point.solution.residual_scores)
         crossed = np.concatenate(
-            [inner(d, s[:, :, :-1]) for d, s in zip(directions, point.scores, strict=True)]
+            [inner(d, s[:, :, :-1]) for d, s in zip(directions, point.solution.scores, strict=True)]
         )
         # Half the second derivative, and half the first, of the penalised sum of squares.
-        second = np.block([[point.gram[:-1, :-1], crossed.T], [crossed, point.system.gram(directions, 0.0)]])
-        first = np.concatenate([self._pull(), parameters.contract(point.squares) / 2])
-        hessian = (2 * np.outer(first, first) / point.penalised_rss - second) / point.scale
+        second = np.block(
+            [
+                [point.solution.gram[:-1, :-1], crossed.T],
+                [crossed, point.solution.system.gram(directions, 0.0)],
+            ]
+        )
+        first = np.concatenate([self._pull(), parameters.contract(point.solution.squares) / 2])
+        hessian = (2 * np.outer(first, first) / point.solution.penalised_rss - second) / point.scale
         p = self.problem.n_fixed
         hessian[p:, p:] += expected_information(point) / 2
         to_solver = np.zeros_like(hessian)

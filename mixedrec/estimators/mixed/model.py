@@ -26,6 +26,7 @@ from mixedrec.estimators.mixed.packing import Packing
 from mixedrec.estimators.mixed.results import MixedLMResults, MixedLMResultsWrapper
 from mixedrec.formula import Design, caller_env, design_from_arrays
 from mixedrec.solver.fit import fit as run_solver
+from mixedrec.solver.identifiability import check_identified
 from mixedrec.solver.problem import Problem
 from mixedrec.solver.rows import Array
 from mixedrec.solver.simulation import simulate_noise
@@ -128,7 +129,9 @@ class MixedLM(upstream.MixedLM):
         random = {"groups": groups, "re_formula": re_formula, "vc_formula": vc_formula}
         rows = {"weights": weights, "subset": subset, "missing": missing}
         model = cls.__new__(cls)
-        model._adopt(*prepare(formula, data, env=caller_env(eval_env), **random, **rows), use_sqrt)
+        model._adopt(
+            *prepare(formula, data, env=caller_env(eval_env, user_frame=2), **random, **rows), use_sqrt
+        )
         return model
 
     def fit(
@@ -206,7 +209,7 @@ class MixedLM(upstream.MixedLM):
 
     def _stock(self) -> upstream.MixedLM:
         model = stock.stock_model(self)
-        self.problem.check()
+        check_identified(self.problem)
         return model
 
     @property

@@ -115,10 +115,7 @@ def adopt(model: MixedLM, results: Any, reml: bool, constrained: bool) -> Estima
     point = Criterion(problem, reml)(relative, problem.scaling.beta_to_solver(beta))
     converged = bool(results.converged)
     if not constrained:
-        none = np.zeros((problem.parameters.size,) * 2)
-        converged &= (
-            newton_step(point, problem.parameters, problem.level_weight, none).decrement < _NEAR_OPTIMUM
-        )
+        converged &= newton_step(point, problem.parameters, problem.level_weight).decrement < _NEAR_OPTIMUM
     ours = estimates_at(point, 0.0, 0.0, "statsmodels", converged, 0)
     llf = results.model.loglike(params, profile_fe=False) + weights_constant(model)
     return replace(ours, beta=beta, llf=float(llf))

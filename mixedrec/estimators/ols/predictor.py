@@ -15,7 +15,7 @@ from mixedrec.estimators.ols.numbering import Numbering
 from mixedrec.estimators.predictor import Bounds, clip, labelled
 from mixedrec.formula import UnseenLevel
 from mixedrec.solver.least_squares import LeastSquares
-from mixedrec.solver.rows import Array, Codes, Membership, Rows, picked_effects
+from mixedrec.solver.rows import Array, Codes, Membership, Rows, random_part
 
 NOT_ESTIMABLE = 1e-7
 
@@ -26,7 +26,7 @@ def combine(numbering: Numbering, rows: Rows, beta: Array, averages: list[Array]
     values = rows.x[:, 0] * beta[0] if p == 1 else rows.x @ beta[:p]
     for index, (z, place) in enumerate(zip(rows.z, numbering.places, strict=True)):
         unseen = np.zeros(place.shape[1]) if averages is None else averages[index]
-        values += picked_effects(z, np.vstack([beta[place], unseen]))
+        values += random_part(z, np.vstack([beta[place], unseen]), as_indexed=True)
     return values
 
 
