@@ -16,8 +16,10 @@ from distributed import Client
 
 import mixedrec as mr
 from benchmarks.workloads import CACHE, WORKLOADS, prepare
-from mixedrec.solver import cluster, fit, iterative
-from mixedrec.solver.criterion import Criterion
+from mixedrec.solver.inverse import iterative
+from mixedrec.solver.likelihood import fit
+from mixedrec.solver.likelihood.criterion import Criterion
+from mixedrec.solver.parallel import cluster
 
 SET_UP, STEP, ITERATION, FINISH = "set-up", "Newton step", "CG iteration", "log-determinant"
 

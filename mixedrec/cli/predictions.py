@@ -95,7 +95,7 @@ def _known_ids(spec: "Spec") -> dict[Any, "pd.Index"]:
 
 def _read_rows(path: str, spec: "Spec", reading: dict[str, Any]) -> "pd.DataFrame":
     from mixedrec.data.files import read_to_extend
-    from mixedrec.formula.columns import used_columns
+    from mixedrec.formula.columns.matrix import used_columns
 
     ids: list[Any] = [*_known_ids(spec), *(name for factor in spec.random for name in factor.by)]
     if "wide" in reading:
@@ -107,7 +107,7 @@ def _read_rows(path: str, spec: "Spec", reading: dict[str, Any]) -> "pd.DataFram
 def _rating_scale(spec: "Spec", observed: tuple[float, float] | None) -> tuple[float, float] | None:
     """Return the observed range if the response is a rating. A weight or a time may well leave its range."""
     from mixedrec.data import role_of
-    from mixedrec.formula.columns import used_columns
+    from mixedrec.formula.columns.matrix import used_columns
 
     ids, others = _known_ids(spec), used_columns(spec.expressions[1:])
     named = any(role_of(name) == "rating" for name in spec.expressions[0].columns)
@@ -120,7 +120,7 @@ def _mark_unseen(data: "pd.DataFrame", spec: "Spec", policy: str | None) -> "pd.
     import pandas as pd
 
     from mixedrec.data import lookup
-    from mixedrec.formula.grouping import find
+    from mixedrec.formula.columns.grouping import find
     from mixedrec.formula.table import as_table
 
     known = _known_ids(spec)

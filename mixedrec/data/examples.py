@@ -5,8 +5,8 @@ from typing import NamedTuple
 import pandas as pd
 
 from mixedrec.data.ids import as_categorical
-from mixedrec.data.roles import list_names
 from mixedrec.errors import MixedrecError
+from mixedrec.text import list_names
 
 
 class Example(NamedTuple):

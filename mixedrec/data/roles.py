@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple
 
 from mixedrec.errors import MixedrecError
+from mixedrec.text import list_names
 
 Role = Literal["user", "item", "rating"]
 
@@ -175,9 +176,3 @@ def find_roles(
             f"(in Python, {', '.join(f'{role}=' for role in options)}), or give a formula (--formula)."
         )
     return Roles(*found)
-
-
-def list_names(names: Iterable[object], most: int = 40) -> str:
-    """Quote column names for a message."""
-    quoted = [repr(name) for name in names]
-    return ", ".join(quoted[:most]) + (f" and {len(quoted) - most} more" if len(quoted) > most else "")

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from mixedrec.data import atomic_path
-from mixedrec.solver.limits import require_memory
+from mixedrec.memory import require_memory
 
 # Bytes of memory for each byte in the file: an array is copied once, and JSON becomes Python objects.
 _ARRAY_GROWTH, _JSON_GROWTH = 2, 30

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mixedrec.data.roles import list_names
 from mixedrec.errors import MixedrecError
 from mixedrec.estimators import format2
 from mixedrec.estimators.intervals import Prediction, get_prediction
@@ -18,7 +17,8 @@ from mixedrec.estimators.record import Record
 from mixedrec.estimators.traits import LevelTraits, level_traits
 from mixedrec.estimators.uncertainty import EffectErrors, VarianceErrors
 from mixedrec.formula import Design, Spec
-from mixedrec.solver.rows import Array, Rows
+from mixedrec.solver import Array, Rows
+from mixedrec.text import list_names
 
 
 def dropped_notes(n_dropped: int) -> list[str]:

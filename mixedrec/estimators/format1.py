@@ -9,7 +9,7 @@ import numpy as np
 
 from mixedrec.estimators.format2 import Tree, common_parts
 from mixedrec.formula import Spec
-from mixedrec.formula.values import restore
+from mixedrec.formula.saving.values import restore
 
 
 def migrate(spec: Spec, fit: dict[str, Any], arrays: Mapping[str, np.ndarray]) -> Tree:

@@ -18,8 +18,8 @@ from mixedrec.estimators.record import Record
 from mixedrec.estimators.traits import LevelTraits
 from mixedrec.estimators.uncertainty import EffectErrors, VarianceErrors
 from mixedrec.formula import Spec
-from mixedrec.formula.values import dump, restore
-from mixedrec.solver.rows import Array, Membership
+from mixedrec.formula.saving.values import dump, restore
+from mixedrec.solver import Array, Membership
 
 FORMAT = 2
 # The "fit" part of a file, with its arrays in place.

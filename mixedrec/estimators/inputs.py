@@ -6,13 +6,13 @@ from typing import Any
 
 from mixedrec.data.distributed import is_partitioned
 from mixedrec.formula import Design, build_design
-from mixedrec.solver.problem import Problem
+from mixedrec.solver import Problem
 
 
 def prepare(formula: str, data: Any, **options: Any) -> tuple[Design, Problem]:
     """The options are those of `build_design`. The rows of a Dask DataFrame stay on its cluster."""
     if is_partitioned(data):
-        from mixedrec.formula.partitioned import build_partitioned
+        from mixedrec.formula.designs.partitioned import build_partitioned
 
         remote, rows = build_partitioned(formula, data, **options)
         return remote, Problem(rows, remote.spec.factors, remote.spec.response)

@@ -19,7 +19,7 @@ from mixedrec.estimators.record import Record
 from mixedrec.estimators.uncertainty import EffectErrors, Margin, VarianceErrors, unseen_variance
 from mixedrec.formula import Design
 from mixedrec.formula.table import Table, as_numbers, as_table, is_sequence
-from mixedrec.solver.rows import Array, FactorRows, Membership, Rows
+from mixedrec.solver import Array, FactorRows, Membership, Rows
 
 
 class Predicts(Protocol):

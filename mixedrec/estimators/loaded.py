@@ -18,7 +18,7 @@ from mixedrec.estimators.summary import Summary, plain_summary
 from mixedrec.estimators.traits import LevelTraits
 from mixedrec.estimators.uncertainty import EffectErrors, VarianceErrors
 from mixedrec.formula import Spec
-from mixedrec.solver.rows import Array
+from mixedrec.solver import Array
 
 
 class NeedsRows(MixedrecError, AttributeError):

@@ -14,8 +14,7 @@ from scipy import sparse
 
 from mixedrec.estimators.record import Record
 from mixedrec.estimators.uncertainty import HIGHEST_DF_FLOOR, EffectErrors, VarianceErrors
-from mixedrec.solver.blocks import square_root
-from mixedrec.solver.rows import Array, Rows, entries
+from mixedrec.solver import Array, Rows, entries, square_root
 
 
 class MomentErrors:

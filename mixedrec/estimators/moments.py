@@ -17,9 +17,7 @@ from mixedrec.estimators.record import Record, response_range
 from mixedrec.estimators.summary import Summary, plain_summary
 from mixedrec.estimators.uncertainty import EffectErrors, VarianceErrors
 from mixedrec.formula import Design, caller_env
-from mixedrec.solver.moments import MomentEstimates, fit_moments
-from mixedrec.solver.problem import Problem
-from mixedrec.solver.rows import Array, Rows
+from mixedrec.solver import Array, MomentEstimates, Problem, Rows, fit_moments
 
 
 def moments(

@@ -13,7 +13,7 @@ import pandas as pd
 from mixedrec.data.distributed import is_partitioned
 from mixedrec.errors import MixedrecError
 from mixedrec.formula import Spec
-from mixedrec.solver.rows import Array, Rows, random_part
+from mixedrec.solver import Array, Rows, random_part
 
 Bounds = tuple[float | None, float | None] | None
 
@@ -76,7 +76,7 @@ class Predictor:
 
     def predict(self, new: Any, random: bool = True, bounds: Bounds = None) -> pd.Series:
         if is_partitioned(new):
-            from mixedrec.formula.partitioned import predict_partitioned
+            from mixedrec.formula.designs.partitioned import predict_partitioned
 
             each = partial(self.predict, random=random, bounds=bounds)
             return predict_partitioned(each, self.spec, random, new)

@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from mixedrec.data.roles import list_names, name_meant
+from mixedrec.data.roles import name_meant
 from mixedrec.errors import MixedrecError
 from mixedrec.estimators.predictor import GAUSSIAN, Family, Predictor
 from mixedrec.formula import Spec
-from mixedrec.solver.problem import Problem
-from mixedrec.solver.rows import Array, Codes, Rows
+from mixedrec.solver import Array, Codes, Problem, Rows
+from mixedrec.text import list_names
 
 
 @dataclass(frozen=True, eq=False)

@@ -14,7 +14,7 @@ from mixedrec.estimators import format1, format2
 from mixedrec.estimators.archive import read_archive
 from mixedrec.estimators.loaded import LoadedModel, LoadedOLS
 from mixedrec.formula import Spec
-from mixedrec.formula.migration import spec_state_from_format1
+from mixedrec.formula.saving.migration import spec_state_from_format1
 
 _OLS_STATISTICS = ("llf", "aic", "bic", "rsquared", "rank", "df_resid", "n_components", "cov_type")
 # Standard errors need the dense inverse for the dummies outside the largest factor: 200 MB at this size.

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 from statsmodels.iolib import summary2
 
-from mixedrec.data import escape
+from mixedrec import text as escape
 from mixedrec.errors import MixedrecError
 from mixedrec.inference.variances import shares_on_own_rows, variance_table
 from mixedrec.markup import TextTable

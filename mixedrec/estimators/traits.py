@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from mixedrec.formula import Spec
-from mixedrec.solver.rows import Array, Codes, Membership, Rows, entries
+from mixedrec.solver import Array, Codes, Membership, Rows, entries
 
 # Values that vary within a level nearly always do so this early, which saves a pass over all rows.
 _FIRST_LOOK = 100_000

@@ -30,8 +30,7 @@ from scipy import sparse, special
 
 from mixedrec.estimators.record import Record
 from mixedrec.inference.contrasts import normal_tester, require_level, satterthwaite_df
-from mixedrec.solver.blocks import square_root
-from mixedrec.solver.rows import Array, Codes, Membership, Rows, as_matrix, entries
+from mixedrec.solver import Array, Codes, Membership, Rows, as_matrix, entries, square_root
 
 # With a higher floor, a factor with many levels and little variance would get needlessly wide limits.
 HIGHEST_DF_FLOOR = 4.0

@@ -1,19 +1,19 @@
 """From a formula and a DataFrame to a frozen design of plain arrays. All use of patsy is here."""
 
-from mixedrec.formula.arrays import design_from_arrays
-from mixedrec.formula.binding import caller_env
-from mixedrec.formula.bridge import dummy_matrix, linear_constraint
-from mixedrec.formula.build import build_design
-from mixedrec.formula.columns import Columns, Term
-from mixedrec.formula.counts import reference_grid
-from mixedrec.formula.dummies import DummyBlock, DummyDesign, DummyLayout, build_dummy_design
-from mixedrec.formula.grid import Grid, treatment_matrix
-from mixedrec.formula.grouping import Groups
-from mixedrec.formula.migration import spec_state_from_format1
-from mixedrec.formula.random import RandomSpec
+from mixedrec.formula.columns.bridge import dummy_matrix, linear_constraint
+from mixedrec.formula.columns.grouping import Groups
+from mixedrec.formula.columns.matrix import Columns, Term
+from mixedrec.formula.columns.random import RandomSpec
+from mixedrec.formula.columns.variables import UnseenLevel
+from mixedrec.formula.designs.arrays import design_from_arrays
+from mixedrec.formula.designs.build import build_design
+from mixedrec.formula.designs.counts import reference_grid
+from mixedrec.formula.designs.dummies import DummyBlock, DummyDesign, DummyLayout, build_dummy_design
+from mixedrec.formula.designs.grid import Grid, treatment_matrix
+from mixedrec.formula.evaluation.binding import caller_env
+from mixedrec.formula.saving.migration import spec_state_from_format1
 from mixedrec.formula.spec import Design, Spec
 from mixedrec.formula.syntax import Bar, Formula, parse, quote, ratings_formula
-from mixedrec.formula.variables import UnseenLevel
 
 __all__ = [
     "Bar",

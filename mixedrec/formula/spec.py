@@ -12,11 +12,11 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from mixedrec.errors import MixedrecError
-from mixedrec.formula.columns import Columns, required_columns, used_columns
-from mixedrec.formula.expressions import Expression
-from mixedrec.formula.grouping import Groups
-from mixedrec.formula.random import RandomSpec
-from mixedrec.formula.state import dump_fields, restore_fields
+from mixedrec.formula.columns.grouping import Groups
+from mixedrec.formula.columns.matrix import Columns, required_columns, used_columns
+from mixedrec.formula.columns.random import RandomSpec
+from mixedrec.formula.evaluation.expressions import Expression
+from mixedrec.formula.saving.state import dump_fields, restore_fields
 from mixedrec.formula.table import (
     Table,
     as_numbers,
@@ -26,7 +26,7 @@ from mixedrec.formula.table import (
     refuse_partitioned,
     require_finite,
 )
-from mixedrec.solver.rows import Array, Factor, Rows
+from mixedrec.solver import Array, Factor, Rows
 
 
 @dataclass(frozen=True, eq=False)

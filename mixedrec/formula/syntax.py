@@ -12,7 +12,7 @@ import patsy
 from patsy.parse_formula import parse_formula
 
 from mixedrec.errors import MixedrecError
-from mixedrec.formula.binding import column_names
+from mixedrec.formula.evaluation.binding import column_names
 from mixedrec.formula.terms import MOST_WRITTEN, check_terms
 
 # A term is the code of each variable that it multiplies; the intercept has none.

@@ -12,9 +12,9 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from mixedrec.data.distributed import is_partitioned
-from mixedrec.data.roles import list_names
 from mixedrec.errors import MixedrecError
-from mixedrec.solver.rows import Array
+from mixedrec.solver import Array
+from mixedrec.text import list_names
 
 Mask = NDArray[np.bool_]
 

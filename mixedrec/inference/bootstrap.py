@@ -20,10 +20,9 @@ from mixedrec.inference.contrasts import require_level
 from mixedrec.inference.fit import MixedFit
 from mixedrec.inference.refits import Simulator
 from mixedrec.inference.variances import fixed_part, spread_names
+from mixedrec.memory import available_memory, require_memory
 from mixedrec.progress import progress_bar
-from mixedrec.solver.limits import available_memory, require_memory
-from mixedrec.solver.rows import Array
-from mixedrec.solver.threads import blas_threads, cores
+from mixedrec.solver import Array, blas_threads, cores
 
 _TRIAL_DRAWS = 20  # At most this many are timed here, before the rest are shared out.
 _SECONDS_WORTH_WORKERS = 2.5  # Less work than this is done before new processes have imported the solver.

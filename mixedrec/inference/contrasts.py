@@ -25,9 +25,8 @@ from scipy import special
 
 from mixedrec.errors import MixedrecError
 from mixedrec.inference.fit import MixedFit
-from mixedrec.solver.blocks import inner, square_root, times
-from mixedrec.solver.limits import require_memory
-from mixedrec.solver.rows import Array
+from mixedrec.memory import require_memory
+from mixedrec.solver import Array, inner, square_root, times
 
 METHODS = ("satterthwaite", "kenward-roger", "normal")
 # A hypothesis repeats the others when it adds a singular value below this share of the largest.

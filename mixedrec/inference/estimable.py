@@ -8,7 +8,7 @@ import numpy as np
 
 from mixedrec.formula import Term
 from mixedrec.inference.fit import MixedFit
-from mixedrec.solver.rows import Array, Codes
+from mixedrec.solver import Array, Codes
 
 
 def covariates_of(term: Term) -> frozenset[str]:

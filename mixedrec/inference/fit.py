@@ -8,12 +8,15 @@ from functools import cached_property
 import numpy as np
 
 from mixedrec.formula import Design
-from mixedrec.solver.curvature import expected_information, variance_covariance
-from mixedrec.solver.estimates import Estimates
-from mixedrec.solver.fit import fit as run_solver
-from mixedrec.solver.posterior import Posterior
-from mixedrec.solver.problem import Problem
-from mixedrec.solver.rows import Array
+from mixedrec.solver import (
+    Array,
+    Estimates,
+    Posterior,
+    Problem,
+    expected_information,
+    fit_gaussian,
+    variance_covariance,
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +58,7 @@ class MixedFit:
         solver = "iterative" if estimates.solver == "iterative" else "exact"
         seed = 0 if estimates.probing is None else estimates.probing.seed
         start = None if any(estimates.singular) else estimates
-        refit = run_solver(self.problem, reml=False, solver=solver, start=start, seed=seed)
+        refit = fit_gaussian(self.problem, reml=False, solver=solver, start=start, seed=seed)
         return MixedFit(self.design, self.problem, refit)
 
     def regress(self, columns: Array) -> Array:

@@ -15,9 +15,7 @@ from typing import ClassVar
 import numpy as np
 from scipy.optimize import brentq
 
-from mixedrec.solver.blocks import inner, outer_sum, times_shared
-from mixedrec.solver.criterion import Point
-from mixedrec.solver.rows import Array
+from mixedrec.solver import Array, Point, inner, outer_sum, times_shared
 
 
 class Held:

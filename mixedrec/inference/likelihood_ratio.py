@@ -15,8 +15,7 @@ from scipy import special
 
 from mixedrec.errors import ConvergenceError, MixedrecError
 from mixedrec.inference.fit import MixedFit
-from mixedrec.solver.difference import deviance_difference
-from mixedrec.solver.rows import Array, as_matrix
+from mixedrec.solver import Array, as_matrix, deviance_difference
 
 _NO_GAIN = 1e-7
 _NOISE_QUANTILES = 2000

@@ -10,16 +10,16 @@ import numpy as np
 import pandas as pd
 from statsmodels.stats.multitest import multipletests
 
-from mixedrec.data.roles import list_names
 from mixedrec.errors import MixedrecError
 from mixedrec.formula import Design, reference_grid
-from mixedrec.formula.grid import Grid
+from mixedrec.formula.designs.grid import Grid
 from mixedrec.inference.contrasts import Tester
 from mixedrec.inference.estimable import FixedColumns
 from mixedrec.inference.nesting import Nesting
 from mixedrec.inference.tukey import tukey_p
-from mixedrec.solver.limits import require_memory
-from mixedrec.solver.rows import Array
+from mixedrec.memory import require_memory
+from mixedrec.solver import Array
+from mixedrec.text import list_names
 
 _ADJUSTMENTS = ("tukey", "holm", "bonferroni", "none")
 

@@ -12,8 +12,8 @@ import numpy as np
 import pandas as pd
 
 from mixedrec.formula import Design
-from mixedrec.formula.grid import Grid
-from mixedrec.solver.rows import Array
+from mixedrec.formula.designs.grid import Grid
+from mixedrec.solver import Array
 
 
 class Nesting:

@@ -16,16 +16,14 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from mixedrec.data.roles import list_names
 from mixedrec.errors import ConvergenceError, MixedrecError, MixedrecWarning
 from mixedrec.inference.contrasts import require_level
 from mixedrec.inference.fit import MixedFit
 from mixedrec.inference.held import Coefficient, Correlation, Deviation, Quantity
 from mixedrec.inference.variances import spread_names, undetermined
 from mixedrec.progress import progress_bar
-from mixedrec.solver.criterion import Point
-from mixedrec.solver.newton import minimise
-from mixedrec.solver.threads import blas_threads
+from mixedrec.solver import Point, blas_threads, minimise
+from mixedrec.text import list_names
 
 _MOST_FITS = 60
 _CLOSE_ZETA = 3e-3

@@ -8,12 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from mixedrec.errors import MixedrecError
-from mixedrec.solver.estimates import Estimates
-from mixedrec.solver.fit import refit
-from mixedrec.solver.problem import Problem
-from mixedrec.solver.rows import Array, Rows
-from mixedrec.solver.simulation import simulate_noise
-from mixedrec.solver.threads import blas_threads
+from mixedrec.solver import Array, Estimates, Problem, Rows, blas_threads, refit, simulate_noise
 
 
 @dataclass(frozen=True, eq=False)

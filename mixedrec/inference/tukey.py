@@ -16,7 +16,7 @@ import numpy as np
 from scipy import special
 from scipy.interpolate import CubicSpline
 
-from mixedrec.solver.rows import Array
+from mixedrec.solver import Array
 
 _WIDEST = 50.0
 _NODES = 400

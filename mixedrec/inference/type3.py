@@ -16,12 +16,12 @@ import numpy as np
 import pandas as pd
 
 from mixedrec.formula import Columns, Term
-from mixedrec.formula.columns import Block, Values
-from mixedrec.formula.variables import learn_coding
+from mixedrec.formula.columns.matrix import Block, Values
+from mixedrec.formula.columns.variables import learn_coding
 from mixedrec.inference.contrasts import FTest, Tester
 from mixedrec.inference.estimable import covariates_of
 from mixedrec.inference.fit import MixedFit
-from mixedrec.solver.rows import Array
+from mixedrec.solver import Array
 
 _ZERO = 1e-9
 

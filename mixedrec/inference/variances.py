@@ -14,9 +14,7 @@ import pandas as pd
 
 from mixedrec.formula import Spec
 from mixedrec.inference.fit import MixedFit
-from mixedrec.solver.identifiability import undetermined_factors
-from mixedrec.solver.parameters import Parameters, parameters_for
-from mixedrec.solver.rows import Array
+from mixedrec.solver import Array, Parameters, parameters_for, undetermined_factors
 
 RESIDUAL = "Residual"
 # A variance below this share of the noise in a level's mean is zero, and so is 1 - correlation^2 below it.

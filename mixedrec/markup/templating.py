@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
-from mixedrec.data import escape
+from mixedrec import text as escape
 from mixedrec.errors import MixedrecError
 
 if TYPE_CHECKING:

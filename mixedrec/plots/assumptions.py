@@ -10,10 +10,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from scipy import special
 
-from mixedrec.data.roles import list_names
 from mixedrec.errors import MixedrecError
 from mixedrec.plots import canvas
 from mixedrec.ratings import Diagnostics, diagnose
+from mixedrec.text import list_names
 
 _MOST_POINTS, _MOST_QUANTILES = 600, 70
 

@@ -14,7 +14,7 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 
-from mixedrec.data.escape import one_line
+from mixedrec.text import one_line
 
 # Okabe and Ito's palette. Series differ in marker or line as well, so that they survive a grey printer.
 BLUE, ORANGE, GREEN, RED, PURPLE, SKY = "#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9"

@@ -23,7 +23,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse, special
 
-from mixedrec.data.roles import find_roles, list_names
+from mixedrec.data.roles import find_roles
 from mixedrec.errors import MixedrecError
 from mixedrec.estimators import mixedlm, moments
 from mixedrec.estimators.fitted import Fitted, Record
@@ -38,11 +38,18 @@ from mixedrec.ratings.factors import (
     value_per_level,
 )
 from mixedrec.ratings.targets import rater_codes, target_and_rater
-from mixedrec.solver.fit import fit as run_solver
-from mixedrec.solver.moments import fit_moments
-from mixedrec.solver.pairs import count_pairs
-from mixedrec.solver.problem import Problem
-from mixedrec.solver.rows import Array, Codes, Factor, Membership, Rows
+from mixedrec.solver import (
+    Array,
+    Codes,
+    Factor,
+    Membership,
+    Problem,
+    Rows,
+    count_pairs,
+    fit_gaussian,
+    fit_moments,
+)
+from mixedrec.text import list_names
 
 USUAL_RELIABILITY = 0.8
 _KINDS = {"one-way": 1, "agreement": 2, "consistency": 3}
@@ -260,7 +267,7 @@ class _Ratings:
             covariances, scale = record.covariances, record.scale
         else:
             problem = Problem(self.rows, self.factors, record.spec.response)
-            found = run_solver(problem, reml=record.method == "REML")
+            found = fit_gaussian(problem, reml=record.method == "REML")
             covariances, scale = found.covariances, found.scale
         return [*(float(covariance[0, 0]) for covariance in covariances), scale]
 

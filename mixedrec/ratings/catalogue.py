@@ -12,17 +12,17 @@ import numpy as np
 import pandas as pd
 
 from mixedrec.data import encode, lookup, role_of
-from mixedrec.data.roles import list_names
 from mixedrec.errors import MixedrecError, MixedrecWarning
 from mixedrec.estimators.loaded import LoadedOLS
 from mixedrec.estimators.ols import OLSResults
 from mixedrec.estimators.traits import value_per_level
 from mixedrec.formula import Spec
-from mixedrec.formula.columns import used_columns
+from mixedrec.formula.columns.matrix import used_columns
 from mixedrec.formula.table import Table
 from mixedrec.ratings.factors import pick_roles
 from mixedrec.ratings.rating_scale import AnyFit
-from mixedrec.solver.rows import Array, Codes
+from mixedrec.solver import Array, Codes
+from mixedrec.text import list_names
 
 
 @dataclass(frozen=True, eq=False)

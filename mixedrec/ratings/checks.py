@@ -18,9 +18,7 @@ from mixedrec.estimators.mixed import stock
 from mixedrec.estimators.mixed.model import MixedLM
 from mixedrec.formula import Design, build_design, dummy_matrix
 from mixedrec.ratings.factors import codes_of, main_factors, rows_of
-from mixedrec.solver.moments import fit_moments
-from mixedrec.solver.problem import Problem
-from mixedrec.solver.rows import Array, Codes, Membership
+from mixedrec.solver import Array, Codes, Membership, Problem, fit_moments
 
 _SAMPLED_LEVELS, _SAMPLED_ROWS = 60, 10_000
 _CORNER = 6

@@ -12,9 +12,7 @@ from scipy import special
 from mixedrec.estimators.predictor import linear_predictor
 from mixedrec.inference.variances import ON_BOUNDARY
 from mixedrec.ratings.factors import codes_of, pair_counts, record_of, user_and_item
-from mixedrec.solver.graph import components
-from mixedrec.solver.rows import Array
-from mixedrec.solver.simulation import simulate_noise
+from mixedrec.solver import Array, components, simulate_noise
 
 _MOST_SCALE_POINTS = 25
 

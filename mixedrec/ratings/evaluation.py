@@ -7,7 +7,6 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from mixedrec.data.roles import list_names
 from mixedrec.errors import MixedrecError, MixedrecWarning
 from mixedrec.estimators.predictor import Bounds, clip, read_bounds
 from mixedrec.formula import Design, build_design, caller_env
@@ -15,7 +14,8 @@ from mixedrec.inference.contrasts import require_level
 from mixedrec.ratings import methods as each
 from mixedrec.ratings.scores import CrossValidation, HeldOut
 from mixedrec.ratings.splits import Fold, Split, make_split
-from mixedrec.solver.rows import Array
+from mixedrec.solver import Array
+from mixedrec.text import list_names
 
 METHODS = ("mean", "moments", "ols", "reml", "ml")
 

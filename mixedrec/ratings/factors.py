@@ -16,8 +16,7 @@ from mixedrec.estimators.record import Record
 from mixedrec.estimators.traits import level_means as level_means
 from mixedrec.estimators.traits import value_per_level as value_per_level
 from mixedrec.formula import RandomSpec, Spec
-from mixedrec.solver.pairs import count_pairs
-from mixedrec.solver.rows import Codes, Rows, entries
+from mixedrec.solver import Codes, Rows, count_pairs, entries
 
 
 def pick_roles(names: Sequence[Any], user: Any = None, item: Any = None) -> tuple[Any, Any]:

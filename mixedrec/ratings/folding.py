@@ -28,14 +28,13 @@ from mixedrec.estimators.record import Record
 from mixedrec.estimators.traits import LevelTraits, level_means
 from mixedrec.estimators.uncertainty import EffectErrors, level_roots
 from mixedrec.formula import Groups, RandomSpec
-from mixedrec.formula.build import keep_rows
-from mixedrec.formula.grouping import combine
+from mixedrec.formula.columns.grouping import combine
+from mixedrec.formula.columns.variables import ids_of
+from mixedrec.formula.designs.build import keep_rows
 from mixedrec.formula.table import Table, as_table
-from mixedrec.formula.variables import ids_of
 from mixedrec.ratings.catalogue import join_ids
 from mixedrec.ratings.factors import codes_of, record_of
-from mixedrec.solver.blocks import flat, square_root
-from mixedrec.solver.rows import Array, Codes, Membership, Rows, as_matrix, entries
+from mixedrec.solver import Array, Codes, Membership, Rows, as_matrix, entries, flat, square_root
 
 # With more effects than this, their covariances are approximated so that the cost stays linear in the rows.
 _MOST_FOR_DENSE = 1500

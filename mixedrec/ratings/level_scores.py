@@ -15,8 +15,7 @@ from mixedrec.estimators.predictor import linear_predictor
 from mixedrec.estimators.record import Record
 from mixedrec.estimators.traits import LevelTraits
 from mixedrec.estimators.uncertainty import EffectErrors
-from mixedrec.solver.posterior import Posterior
-from mixedrec.solver.rows import Array, Membership, Rows, random_part
+from mixedrec.solver import Array, Membership, Posterior, Rows, random_part
 
 _BATCH_CELLS = 2**21
 

@@ -17,9 +17,7 @@ from mixedrec.inference.contrasts import tester_for
 from mixedrec.inference.fit import MixedFit
 from mixedrec.ratings.factors import is_intercept
 from mixedrec.ratings.splits import Fold
-from mixedrec.solver.fit import fit_for_prediction
-from mixedrec.solver.moments import fit_moments
-from mixedrec.solver.rows import Array
+from mixedrec.solver import Array, fit_for_prediction, fit_moments
 
 # With more levels in every factor, allowing for the variances' errors adds under 0.6 points of coverage,
 # which does not repay its cost in each fold.

@@ -14,14 +14,13 @@ from mixedrec.estimators.fitted import Fitted
 from mixedrec.estimators.predictor import Bounds, read_bounds
 from mixedrec.estimators.traits import LevelTraits, level_traits
 from mixedrec.formula import RandomSpec
-from mixedrec.formula.grouping import find
+from mixedrec.formula.columns.grouping import find
 from mixedrec.formula.table import as_table
 from mixedrec.inference.contrasts import require_level
 from mixedrec.ratings.factors import codes_of, is_intercept, record_of, require_count, rows_of, user_and_item
 from mixedrec.ratings.level_scores import LevelScores, slope_traits
 from mixedrec.ratings.rating_scale import to_ratings
-from mixedrec.solver.posterior import Posterior
-from mixedrec.solver.rows import Array, Membership
+from mixedrec.solver import Array, Membership, Posterior
 
 _COLUMNS = ("n", "raw_mean", "score", "se", "rank", "rank_lower", "rank_upper", "p_top", "top_k")
 # With more levels than this, those that cannot reach the rows shown are left out of the draws.

@@ -6,7 +6,7 @@ from mixedrec.estimators.fitted import Fitted
 from mixedrec.estimators.loaded import LoadedOLS
 from mixedrec.estimators.ols import OLSResults
 from mixedrec.estimators.predictor import GAUSSIAN, Bounds, clip
-from mixedrec.solver.rows import Array
+from mixedrec.solver import Array
 
 AnyFit = Fitted | OLSResults | LoadedOLS
 

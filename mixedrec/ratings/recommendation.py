@@ -17,11 +17,11 @@ from scipy import sparse
 from mixedrec.errors import MixedrecError
 from mixedrec.estimators.predictor import Bounds, read_bounds
 from mixedrec.formula.table import as_table, find_gaps
+from mixedrec.memory import require_memory
 from mixedrec.ratings.catalogue import Catalogue
 from mixedrec.ratings.factors import require_count
 from mixedrec.ratings.rating_scale import AnyFit, to_ratings
-from mixedrec.solver.limits import require_memory
-from mixedrec.solver.rows import Array, Codes
+from mixedrec.solver import Array, Codes
 
 _CHUNK_CELLS = 2**21
 

@@ -14,12 +14,12 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from mixedrec.data.roles import list_names
 from mixedrec.errors import MixedrecError
 from mixedrec.formula import Design
 from mixedrec.ratings.factors import codes_of, main_factors
 from mixedrec.ratings.splits import Split
-from mixedrec.solver.rows import Array, Codes
+from mixedrec.solver import Array, Codes
+from mixedrec.text import list_names
 
 _COUNT_EDGES = np.array([0, 1, 2, 5, 10, 20, 50, 100, 1000])
 _COUNT_LABELS = ["0", "1", "2-4", "5-9", "10-19", "20-49", "50-99", "100-999", "1000+"]

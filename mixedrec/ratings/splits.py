@@ -12,11 +12,10 @@ import pandas as pd
 from mixedrec.data import encode
 from mixedrec.errors import MixedrecError
 from mixedrec.formula import Columns, Design, Spec
-from mixedrec.formula.expressions import Expression
+from mixedrec.formula.evaluation.expressions import Expression
 from mixedrec.formula.table import Table, as_table, is_sequence
 from mixedrec.ratings.factors import codes_of, require_count, user_and_item
-from mixedrec.solver.problem import Problem
-from mixedrec.solver.rows import Codes, Factor, Membership, Rows
+from mixedrec.solver import Codes, Factor, Membership, Problem, Rows
 
 TIME_NAMES = ("timestamp", "time", "date", "datetime")
 

@@ -18,9 +18,7 @@ from mixedrec.errors import MixedrecError
 from mixedrec.estimators.fitted import Fitted
 from mixedrec.estimators.predictor import linear_predictor
 from mixedrec.ratings.factors import codes_of, is_intercept, level_means, record_of
-from mixedrec.solver.moments import fit_moments
-from mixedrec.solver.problem import Problem
-from mixedrec.solver.simulation import simulate_noise
+from mixedrec.solver import Problem, fit_moments, simulate_noise
 
 # Simulations for the moments' errors: the cells of X that all may cover, and limits on their number.
 _SIMULATED_CELLS, _FEWEST_DRAWS, _MOST_DRAWS = 4_000_000, 30, 200

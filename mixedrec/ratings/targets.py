@@ -8,12 +8,13 @@ import numpy as np
 import pandas as pd
 
 from mixedrec.data import encode
-from mixedrec.data.roles import judges_among, list_names, rater_among, raters_among, target_among
+from mixedrec.data.roles import judges_among, rater_among, raters_among, target_among
 from mixedrec.errors import MixedrecError
 from mixedrec.estimators.fitted import Record
 from mixedrec.formula import Design
 from mixedrec.ratings.factors import codes_of, value_per_level
-from mixedrec.solver.rows import Codes
+from mixedrec.solver import Codes
+from mixedrec.text import list_names
 
 
 def target_and_rater(

@@ -11,7 +11,7 @@ import pandas as pd
 
 from mixedrec import ratings
 from mixedrec.data import find_roles, role_of
-from mixedrec.data.roles import list_names, raters_among
+from mixedrec.data.roles import raters_among
 from mixedrec.errors import MixedrecError
 from mixedrec.formula import ratings_formula
 from mixedrec.formula.table import as_table
@@ -21,6 +21,7 @@ from mixedrec.ratings import spread
 from mixedrec.ratings.factors import is_intercept, require_count
 from mixedrec.ratings.popularity import Popularity, fit_for_ranking
 from mixedrec.ratings.targets import target_and_rater
+from mixedrec.text import list_names
 
 T = TypeVar("T")
 _RANK_DRAWS = 400

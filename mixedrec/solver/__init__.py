@@ -1,1 +1,90 @@
-"""Arrays in, frozen estimates out. Start reading at `fit`, `criterion` and `system`."""
+"""Arrays in, frozen estimates out. Other packages use these names alone."""
+
+from importlib import import_module
+from typing import Any
+
+from mixedrec.solver.inverse.choice import choose_solver
+from mixedrec.solver.least_squares.solve import LeastSquares
+from mixedrec.solver.likelihood.criterion import Criterion, Point
+from mixedrec.solver.likelihood.curvature import expected_information, variance_covariance
+from mixedrec.solver.likelihood.difference import deviance_difference
+from mixedrec.solver.likelihood.estimates import Estimates, estimates_at
+from mixedrec.solver.likelihood.fit import fit_for_prediction, fit_gaussian, refit
+from mixedrec.solver.likelihood.newton import minimise, newton_step
+from mixedrec.solver.likelihood.posterior import Posterior
+from mixedrec.solver.linalg.blocks import flat, inner, outer_sum, square_root, times, times_shared
+from mixedrec.solver.linalg.graph import components
+from mixedrec.solver.moments import MomentEstimates, fit_moments
+from mixedrec.solver.parallel import threads
+from mixedrec.solver.parallel.threads import blas_threads, cores
+from mixedrec.solver.problem.identifiability import check_identified, undetermined_factors
+from mixedrec.solver.problem.pairs import count_pairs
+from mixedrec.solver.problem.parameters import Parameters, parameters_for
+from mixedrec.solver.problem.problem import Problem
+from mixedrec.solver.responses.families import Family, Gaussian
+from mixedrec.solver.rows import (
+    Array,
+    Codes,
+    Factor,
+    FactorRows,
+    Membership,
+    Rows,
+    as_matrix,
+    entries,
+    random_part,
+)
+from mixedrec.solver.simulation import simulate_noise
+
+__all__ = [
+    "Array",
+    "Codes",
+    "Criterion",
+    "Estimates",
+    "Factor",
+    "FactorRows",
+    "Family",
+    "Gaussian",
+    "LeastSquares",
+    "Membership",
+    "MomentEstimates",
+    "Parameters",
+    "Point",
+    "Posterior",
+    "Problem",
+    "Rows",
+    "as_matrix",
+    "blas_threads",
+    "check_identified",
+    "choose_solver",
+    "components",
+    "cores",
+    "count_pairs",
+    "deviance_difference",
+    "entries",
+    "estimates_at",
+    "expected_information",
+    "fit_for_prediction",
+    "fit_gaussian",
+    "fit_moments",
+    "flat",
+    "inner",
+    "minimise",
+    "newton_step",
+    "outer_sum",
+    "parameters_for",
+    "random_part",
+    "refit",
+    "simulate_noise",
+    "square_root",
+    "threads",
+    "times",
+    "times_shared",
+    "undetermined_factors",
+    "variance_covariance",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name in ("ClusterRows", "ClusterShards"):  # these need Dask, which is optional
+        return getattr(import_module("mixedrec.solver.parallel.cluster"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -16,11 +16,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from mixedrec.errors import MixedrecError
-from mixedrec.solver.identifiability import check_identified
-from mixedrec.solver.problem import Problem
+from mixedrec.solver.parallel.shards import pieces
+from mixedrec.solver.problem.identifiability import check_identified
+from mixedrec.solver.problem.problem import Problem
+from mixedrec.solver.problem.scaling import Scaling
 from mixedrec.solver.rows import Array, Rows, entries
-from mixedrec.solver.scaling import Scaling
-from mixedrec.solver.shards import pieces
 
 
 @dataclass(frozen=True)

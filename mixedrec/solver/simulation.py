@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from mixedrec.solver.blocks import square_root
+from mixedrec.solver.linalg.blocks import square_root
 from mixedrec.solver.rows import Array, Factor, Rows, random_part
 
 

@@ -14,7 +14,7 @@ from dask import delayed
 
 import mixedrec as mr
 from mixedrec.data import read_partitioned
-from mixedrec.solver import cluster
+from mixedrec.solver.parallel import cluster
 
 CROSSED = "rating ~ 1 + (1 | user) + (1 | item)"
 
@@ -191,11 +191,11 @@ def test_losing_a_worker_changes_no_digit(client, ratings, tmp_path, monkeypatch
 
 
 def test_reweighting_on_the_cluster_matches_weights_in_one_process(client, ratings):
-    from mixedrec.solver.fit import fit
+    from mixedrec.solver.likelihood.fit import fit_gaussian
 
     formula = "rating ~ x + (1 | user) + (1 | item)"
     problem = mr.mixedlm(formula, dd.from_pandas(ratings, npartitions=5)).problem
-    found = fit(problem.reweighted(lambda rows: 1 + rows.x[:, 1] ** 2, lambda rows: 2 * rows.y))
+    found = fit_gaussian(problem.reweighted(lambda rows: 1 + rows.x[:, 1] ** 2, lambda rows: 2 * rows.y))
     local = mr.mixedlm(formula, ratings.assign(rating=2 * ratings.rating), weights=1 + ratings.x**2).fit()
     assert (abs(found.beta - local.fe_params) < 0.05 * local.bse_fe).all()
     assert abs(found.llf - local.llf) < 0.01 + 4 * found.llf_se

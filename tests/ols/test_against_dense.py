@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import mixedrec as mr
-from mixedrec.solver import absorption
+from mixedrec.solver.least_squares import absorption
 
 FORMULAS = [
     "x + z",

@@ -4,7 +4,7 @@ import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
 
 import mixedrec as mr
-from mixedrec.solver import absorption
+from mixedrec.solver.least_squares import absorption
 
 RNG = np.random.default_rng(0)
 DATA = mr.simulate(users=40, items=25, ratings=700).assign(x=RNG.normal(size=700), w=RNG.uniform(1, 3, 700))

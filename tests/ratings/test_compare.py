@@ -64,8 +64,8 @@ def test_wrong_likelihood_fails(data, monkeypatch):
 
 
 def test_stopping_short_fails(data, monkeypatch):
-    from mixedrec.solver.criterion import Criterion
-    from mixedrec.solver.estimates import estimates_at
+    from mixedrec.solver.likelihood.criterion import Criterion
+    from mixedrec.solver.likelihood.estimates import estimates_at
 
     def short(problem, reml, **options):
         point = Criterion(problem, reml)(real(problem, reml=reml).relative * 1.1)

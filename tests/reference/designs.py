@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 import mixedrec as mr
-from mixedrec.solver.fit import fit
+from mixedrec.solver.likelihood.fit import fit_gaussian
 from tests.reference import dense, stored
 
 RESTARTS = 40
@@ -104,7 +104,9 @@ def shortfalls(seed):
     """How far one start, and the default fit, fall below the best of several starts."""
     formula, data, reml = two_minded(seed)
     problem = mr.mixedlm(formula, data).problem
-    single, default = (fit(problem, reml=reml, search=search).llf for search in (False, True))
+    single, default = (fit_gaussian(problem, reml=reml, search=search).llf for search in (False, True))
     starts = [size * np.eye(problem.parameters.width) for size in (1e-4, 0.02, 5)]
-    best = max(single, default, *(fit(problem, reml=reml, start=s, search=False).llf for s in starts))
+    best = max(
+        single, default, *(fit_gaussian(problem, reml=reml, start=s, search=False).llf for s in starts)
+    )
     return best - single, best - default

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 import mixedrec as mr
-from mixedrec.data import escape
+from mixedrec import text as escape
 from mixedrec.markup import TextTable
 from mixedrec.report import words
 from mixedrec.report.content import Chart, Code, Document, Figure, Paragraph, Section

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import mixedrec as mr
-from mixedrec.solver import limits
+from mixedrec import memory as limits
 
 HERE = Path(__file__).parent
 DATA = mr.simulate(users=20, items=10, ratings=120).assign(x=lambda d: d.index % 7 * 1.0)

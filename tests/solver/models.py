@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from mixedrec.solver.problem import Problem
+from mixedrec.solver.problem.problem import Problem
 from mixedrec.solver.rows import Factor, Membership, Rows
 from tests.reference import dense
 

@@ -5,14 +5,16 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy import sparse
 
-from mixedrec.solver import border, exact, layout, shards
-from mixedrec.solver.criterion import Criterion
-from mixedrec.solver.estimates import estimates_at
-from mixedrec.solver.fit import fit
-from mixedrec.solver.posterior import Posterior
-from mixedrec.solver.problem import Problem
+from mixedrec.solver.inverse import exact
+from mixedrec.solver.inverse.system import Probing
+from mixedrec.solver.likelihood.criterion import Criterion
+from mixedrec.solver.likelihood.estimates import estimates_at
+from mixedrec.solver.likelihood.fit import fit_gaussian
+from mixedrec.solver.likelihood.posterior import Posterior
+from mixedrec.solver.parallel import shards
+from mixedrec.solver.problem import border, layout
+from mixedrec.solver.problem.problem import Problem
 from mixedrec.solver.rows import Factor, Membership, Rows, as_matrix, random_part
-from mixedrec.solver.system import Probing
 from tests.reference import dense
 from tests.solver.models import SHAPES, build, dense_at
 
@@ -75,7 +77,7 @@ def test_gram_matches_the_dense_formula(name, iterative):
 @pytest.mark.parametrize("solver", ["exact", "iterative"])
 def test_posterior_matches_the_dense_formula(name, solver):
     problem, rows, model = build(name, weighted=True)
-    estimates = fit(problem, solver=solver, search=False)
+    estimates = fit_gaussian(problem, solver=solver, search=False)
     expected, posterior = dense_at(model, problem, estimates), Posterior(problem, estimates)
     tolerance = 1e-6 if solver == "exact" else 0.03
     assert estimates.converged
@@ -96,7 +98,7 @@ def test_posterior_matches_the_dense_formula(name, solver):
 @pytest.mark.parametrize("solver", ["exact", "iterative"])
 def test_joint_draws_have_the_prediction_variance(solver):
     problem, rows, _ = build("crossed slopes")
-    posterior = Posterior(problem, fit(problem, solver=solver))
+    posterior = Posterior(problem, fit_gaussian(problem, solver=solver))
     beta, effects = posterior.draw(3000, np.random.default_rng(0), [0, 1])
     errors = rows.x @ beta + sum(random_part(z, b) for z, b in zip(rows.z, effects, strict=True))
     assert_allclose(errors.var(axis=1), posterior.prediction_variance(rows), rtol=0.12)
@@ -159,7 +161,7 @@ def test_rows_may_belong_to_several_levels(with_groups):
     zs, factors = (z, Membership(groups)), [Factor("shared", 60), Factor("g", 10)]
     rows = Rows(y, np.ones((150, 1)), zs[: 1 + with_groups])
     problem = Problem(rows, factors[: 1 + with_groups])
-    ours = fit(problem)
+    ours = fit_gaussian(problem)
     terms = [dense.Term(np.zeros(150), z.toarray()), dense.Term(groups)][: 1 + with_groups]
     covariances = [ours.covariances[0] * np.eye(60), *ours.covariances[1:]]
     expected = dense.Model(y, rows.x, terms).at(covariances, ours.scale)

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import mixedrec as mr
-from mixedrec.solver import krylov
+from mixedrec.solver.linalg import krylov
 from tests.reference.hard_designs import DESIGNS, errors_against_exact
 
 F = "rating ~ 1 + (1 | user) + (1 | item)"

@@ -6,7 +6,8 @@ import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import mixedrec as mr
-from mixedrec.solver import limits, threads
+from mixedrec import memory as limits
+from mixedrec.solver.parallel import threads
 
 
 def blas_limits():

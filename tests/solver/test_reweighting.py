@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy import sparse
 
-from mixedrec.solver import shards
-from mixedrec.solver.fit import fit
-from mixedrec.solver.problem import Problem
+from mixedrec.solver.likelihood.fit import fit_gaussian
+from mixedrec.solver.parallel import shards
+from mixedrec.solver.problem.problem import Problem
 from mixedrec.solver.rows import Factor, Membership, Rows
 from tests.solver.models import SHAPES, build
 
@@ -21,7 +21,7 @@ def assert_same_fit(problem, rows, seed, solver="exact"):
     weights, y = rng.uniform(0.2, 5, len(rows)), rows.y + rng.normal(size=len(rows))
     refilled = problem.reweighted(np.ones(len(rows))).reweighted(weights, y)
     anew = Problem(replace(rows, y=y, weights=weights), problem.factors)
-    found, expected = (fit(own, solver=solver, search=False) for own in (refilled, anew))
+    found, expected = (fit_gaussian(own, solver=solver, search=False) for own in (refilled, anew))
     tolerance = 1e-4 if solver == "exact" else 0.05
     assert_allclose(found.llf, expected.llf, atol=tolerance + 4 * expected.llf_se)
     assert_allclose(found.beta, expected.beta, atol=10 * tolerance * np.sqrt(expected.cov_beta.max()))
@@ -61,5 +61,5 @@ def test_an_offset_is_taken_from_the_response():
     problem, rows, _ = build("crossed")
     offset = np.random.default_rng(0).normal(size=len(rows))
     shifted = Problem(replace(rows, y=rows.y + offset, offset=offset), problem.factors)
-    assert_allclose(fit(shifted).llf, fit(problem).llf)
-    assert_allclose(fit(shifted.reweighted(np.ones(len(rows)))).beta, fit(problem).beta)
+    assert_allclose(fit_gaussian(shifted).llf, fit_gaussian(problem).llf)
+    assert_allclose(fit_gaussian(shifted.reweighted(np.ones(len(rows)))).beta, fit_gaussian(problem).beta)

@@ -6,11 +6,12 @@ import pytest
 from numpy.testing import assert_allclose
 
 import mixedrec as mr
-from mixedrec.solver import accuracy, choice
-from mixedrec.solver.criterion import Criterion
-from mixedrec.solver.driver import optimise
-from mixedrec.solver.estimates import log_likelihood
-from mixedrec.solver.fit import fit
+from mixedrec.solver.inverse import choice
+from mixedrec.solver.likelihood import accuracy
+from mixedrec.solver.likelihood.criterion import Criterion
+from mixedrec.solver.likelihood.driver import optimise
+from mixedrec.solver.likelihood.estimates import log_likelihood
+from mixedrec.solver.likelihood.fit import fit_gaussian
 
 F = "rating ~ 1 + (1 | user) + (1 | item)"
 
@@ -24,7 +25,7 @@ def test_probes_first_and_one_factorisation_last_reach_the_exact_optimum():
     problem = mr.mixedlm(F, mr.simulate(users=1000, items=900, ratings=15_000)).problem
     probed, plain = accuracy.exact_schedules(problem, seed=0)
     assert probed.approach and not plain.approach
-    found = fit(problem, solver="exact")
+    found = fit_gaussian(problem, solver="exact")
     expected = optimise(Criterion(problem, True), np.array([0.3, 0.3]), plain)
     assert (found.solver, found.llf_se, found.probing) == ("exact", 0, None)
     assert_allclose(found.relative, expected.point.relative, rtol=1e-4)
@@ -60,6 +61,8 @@ def sites(seed, nested):
 @pytest.mark.parametrize("solver", ["exact", "iterative"])
 def test_a_costly_fit_finds_the_higher_of_two_peaks(seed, nested, solver):
     problem = mr.mixedlm(F + " + (1 | site)", sites(seed, nested)).problem
-    low, high = sorted(fit(problem, start=np.diag([0.16, 0.16, g]), search=False).llf for g in (1e-4, 1))
-    assert high > low + 0.1 and fit(problem, search=False).llf < high - 0.1
-    assert exact_llf(problem, fit(problem, solver=solver).relative) > high - 0.01
+    low, high = sorted(
+        fit_gaussian(problem, start=np.diag([0.16, 0.16, g]), search=False).llf for g in (1e-4, 1)
+    )
+    assert high > low + 0.1 and fit_gaussian(problem, search=False).llf < high - 0.1
+    assert exact_llf(problem, fit_gaussian(problem, solver=solver).relative) > high - 0.01

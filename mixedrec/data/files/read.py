@@ -22,8 +22,9 @@ from mixedrec.data.files.source import open_source
 from mixedrec.data.files.wanted import NaValues, Selection, Wanted
 from mixedrec.data.files.wide import to_long
 from mixedrec.data.files.workbook import read_workbook
-from mixedrec.data.roles import list_names, role_of
+from mixedrec.data.roles import role_of
 from mixedrec.errors import MixedrecError
+from mixedrec.text import list_names
 
 _APPLIES_TO = {
     "sep": ("text",),

@@ -15,8 +15,8 @@ from typing import IO, Any
 
 import pyarrow as pa
 
-from mixedrec.data.roles import list_names
 from mixedrec.errors import MixedrecError
+from mixedrec.text import list_names
 
 BLOCK_BYTES = 1 << 22
 _SAMPLE_WORDS = 2000

@@ -8,8 +8,9 @@ from typing import Any, Literal
 
 import pandas as pd
 
-from mixedrec.data.roles import candidates, list_names, role_of
+from mixedrec.data.roles import candidates, role_of
 from mixedrec.errors import MixedrecError
+from mixedrec.text import list_names
 
 _ID_SUFFIX = re.compile(r"(?i:(^|[\W_])id)$|[a-z](Id|ID)$")
 

@@ -6,8 +6,8 @@ from mixedrec.data.files.cells import LONG_INTEGER, Sheet, pieces_of, spell
 from mixedrec.data.files.columns import rounded_ids
 from mixedrec.data.files.layout import SAMPLE_ROWS, find_layout
 from mixedrec.data.files.wanted import Wanted
-from mixedrec.data.roles import list_names
 from mixedrec.errors import MixedrecError
+from mixedrec.text import list_names
 
 
 def read_workbook(stream: IO[bytes], wanted: Wanted) -> Sheet:

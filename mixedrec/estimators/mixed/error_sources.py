@@ -17,9 +17,17 @@ from mixedrec.estimators.traits import outer_levels, rows_with
 from mixedrec.estimators.uncertainty import HIGHEST_DF_FLOOR, EffectErrors, VarianceErrors, place_blocks
 from mixedrec.inference.contrasts import Tester, tester_for
 from mixedrec.inference.fit import MixedFit
-from mixedrec.solver.blocks import flat, square_root, times
-from mixedrec.solver.rows import Array, Codes, Membership, Rows, random_part
-from mixedrec.solver.threads import blas_threads
+from mixedrec.solver import (
+    Array,
+    Codes,
+    Membership,
+    Rows,
+    blas_threads,
+    flat,
+    random_part,
+    square_root,
+    times,
+)
 
 # Factors get a column of S for each effect while S stays this small (2 MB), or has this few columns.
 _SHARED_CELLS = 2**18

@@ -15,9 +15,9 @@ from scipy import sparse
 
 from mixedrec.estimators.mixed.packing import Packing, Piece
 from mixedrec.formula import Design, Groups
-from mixedrec.formula.random import members_of
-from mixedrec.solver.limits import require_memory
-from mixedrec.solver.rows import Array, Codes, Membership, as_matrix, entries
+from mixedrec.formula.columns.random import members_of
+from mixedrec.memory import require_memory
+from mixedrec.solver import Array, Codes, Membership, as_matrix, entries
 
 
 class Grouped:

@@ -11,11 +11,11 @@ from statsmodels.base.model import LikelihoodModelResults
 from statsmodels.stats.contrast import ContrastResults, MultiCompResult, WaldTestResults
 from statsmodels.stats.multitest import multipletests
 
-from mixedrec.data.roles import list_names
 from mixedrec.errors import MixedrecError
 from mixedrec.formula import linear_constraint
 from mixedrec.inference.contrasts import normal_tester
-from mixedrec.solver.rows import Array
+from mixedrec.solver import Array
+from mixedrec.text import list_names
 
 if TYPE_CHECKING:
     from mixedrec.estimators.mixed.results import MixedLMResults

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from mixedrec.data.roles import list_names
 from mixedrec.errors import MixedrecError
 from mixedrec.estimators.mixed import hypotheses
 from mixedrec.estimators.summary import Summary, mixed_summary
@@ -18,7 +17,8 @@ from mixedrec.inference.contrasts import METHODS, Tester, normal_tester, tester_
 from mixedrec.inference.estimable import FixedColumns
 from mixedrec.inference.means import MarginalMeans, marginal_means
 from mixedrec.inference.type3 import type3_table
-from mixedrec.solver.rows import Array
+from mixedrec.solver import Array
+from mixedrec.text import list_names
 
 if TYPE_CHECKING:
     from mixedrec.estimators.record import Record

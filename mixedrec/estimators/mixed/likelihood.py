@@ -8,12 +8,16 @@ import numpy as np
 from statsmodels.regression.mixed_linear_model import MixedLMParams
 
 from mixedrec.errors import MixedrecError
-from mixedrec.solver.blocks import inner
-from mixedrec.solver.choice import choose_solver
-from mixedrec.solver.criterion import Criterion, Point
-from mixedrec.solver.curvature import expected_information
-from mixedrec.solver.estimates import Estimates, estimates_at
-from mixedrec.solver.rows import Array
+from mixedrec.solver import (
+    Array,
+    Criterion,
+    Estimates,
+    Point,
+    choose_solver,
+    estimates_at,
+    expected_information,
+    inner,
+)
 
 if TYPE_CHECKING:
     from mixedrec.estimators.mixed.model import MixedLM

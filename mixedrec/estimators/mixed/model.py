@@ -25,11 +25,7 @@ from mixedrec.estimators.mixed.likelihood import Likelihood
 from mixedrec.estimators.mixed.packing import Packing
 from mixedrec.estimators.mixed.results import MixedLMResults, MixedLMResultsWrapper
 from mixedrec.formula import Design, caller_env, design_from_arrays
-from mixedrec.solver.fit import fit as run_solver
-from mixedrec.solver.identifiability import check_identified
-from mixedrec.solver.problem import Problem
-from mixedrec.solver.rows import Array
-from mixedrec.solver.simulation import simulate_noise
+from mixedrec.solver import Array, Problem, check_identified, fit_gaussian, simulate_noise
 
 # A variance as a share of the noise in a typical level's mean.
 _NEARLY_SINGULAR = 0.05
@@ -189,7 +185,7 @@ class MixedLM(upstream.MixedLM):
             results.hist = found.hist
         else:
             relative = None if start is None else self.problem.to_relative(self.packing.unpack(start))
-            estimates = run_solver(self.problem, reml=reml, solver=solver, start=relative, seed=seed)
+            estimates = fit_gaussian(self.problem, reml=reml, solver=solver, start=relative, seed=seed)
             results = MixedLMResults(self, estimates, use_t)
             if full_output:
                 results.hist = [{"converged": estimates.converged, "iterations": estimates.n_steps}]

@@ -15,8 +15,7 @@ from statsmodels.regression.mixed_linear_model import MixedLMParams
 
 from mixedrec.errors import MixedrecError
 from mixedrec.formula import Spec
-from mixedrec.solver.parameters import Parameters
-from mixedrec.solver.rows import Array
+from mixedrec.solver import Array, Parameters
 
 
 class Piece(NamedTuple):

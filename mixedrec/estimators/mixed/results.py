@@ -25,9 +25,7 @@ from mixedrec.estimators.uncertainty import EffectErrors, VarianceErrors
 from mixedrec.formula import Design
 from mixedrec.formula.table import refuse_partitioned
 from mixedrec.inference.fit import MixedFit
-from mixedrec.solver.estimates import Estimates
-from mixedrec.solver.identifiability import undetermined_factors
-from mixedrec.solver.rows import Array, Rows
+from mixedrec.solver import Array, Estimates, Rows, undetermined_factors
 
 if TYPE_CHECKING:
     from mixedrec.estimators.mixed.model import MixedLM
@@ -103,6 +101,10 @@ class MixedLMResults(InferenceMethods, Fitted, upstream.MixedLMResults):
             "within levels: the fit and the fixed effects are valid, but other values would fit equally well."
             for name in undetermined_factors(problem)
         ]
+        self._agreement_notes = [
+            "All rows of each level agree exactly, so the residual variance is zero and the likelihood has no "
+            "maximum. The other estimates are for a negligible residual variance, which is the one shown."
+        ] * (estimates.held_scale is not None)
         self._level_covariances: dict[int, Array] = {}
 
     @property
@@ -147,7 +149,12 @@ class MixedLMResults(InferenceMethods, Fitted, upstream.MixedLMResults):
 
     @property
     def notes(self) -> list[str]:
-        notes = super().notes + self.undetermined_notes + [self.singular_note] * self.is_singular
+        notes = (
+            super().notes
+            + self.undetermined_notes
+            + self._agreement_notes
+            + [self.singular_note] * self.is_singular
+        )
         return notes + ["The fit did not converge: these estimates are not an optimum."] * (
             not self.converged
         )

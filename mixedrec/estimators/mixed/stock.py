@@ -12,11 +12,8 @@ from statsmodels.regression.mixed_linear_model import VCSpec
 
 from mixedrec.errors import MixedrecError
 from mixedrec.estimators.mixed.grouped import Grouped
-from mixedrec.solver.criterion import Criterion
-from mixedrec.solver.estimates import Estimates, estimates_at
-from mixedrec.solver.limits import require_memory
-from mixedrec.solver.newton import newton_step
-from mixedrec.solver.rows import Array, entries
+from mixedrec.memory import require_memory
+from mixedrec.solver import Array, Criterion, Estimates, entries, estimates_at, newton_step
 
 if TYPE_CHECKING:
     from mixedrec.estimators.mixed.model import MixedLM

@@ -9,8 +9,7 @@ from scipy import sparse
 from mixedrec.estimators.ols.numbering import Numbering
 from mixedrec.estimators.ols.predictor import NOT_ESTIMABLE, null_probes
 from mixedrec.estimators.ols.robust import Errors
-from mixedrec.solver.least_squares import LeastSquares
-from mixedrec.solver.rows import Array, Codes, Rows
+from mixedrec.solver import Array, Codes, LeastSquares, Rows
 
 _MEANS_AT_ONCE = 64
 

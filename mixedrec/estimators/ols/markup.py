@@ -8,7 +8,7 @@ from typing import Any
 from statsmodels.iolib import summary, summary2
 from statsmodels.iolib.table import SimpleTable
 
-from mixedrec.data import escape
+from mixedrec import text as escape
 from mixedrec.estimators.summary import Summary as MixedSummary
 from mixedrec.markup import TextTable
 

@@ -16,10 +16,8 @@ from mixedrec.estimators.ols.results import OLSResults
 from mixedrec.estimators.ols.robust import checked_options
 from mixedrec.estimators.ols.stock import from_stock
 from mixedrec.formula import DummyDesign, build_dummy_design, caller_env
-from mixedrec.solver.least_squares import LeastSquares
-from mixedrec.solver.limits import require_memory
-from mixedrec.solver.rows import Array
-from mixedrec.solver.threads import blas_threads
+from mixedrec.memory import require_memory
+from mixedrec.solver import Array, LeastSquares, blas_threads
 
 
 def ols(

@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from mixedrec.data.roles import list_names, name_meant
+from mixedrec.data.roles import name_meant
 from mixedrec.errors import MixedrecError
 from mixedrec.formula import Columns, DummyLayout
-from mixedrec.solver.rows import Array, Codes, Membership, Rows, as_matrix
+from mixedrec.solver import Array, Codes, Membership, Rows, as_matrix
+from mixedrec.text import list_names
 
 
 class Numbering:

@@ -14,8 +14,7 @@ from mixedrec.errors import MixedrecError
 from mixedrec.estimators.ols.numbering import Numbering
 from mixedrec.estimators.predictor import Bounds, clip, labelled
 from mixedrec.formula import UnseenLevel
-from mixedrec.solver.least_squares import LeastSquares
-from mixedrec.solver.rows import Array, Codes, Membership, Rows, random_part
+from mixedrec.solver import Array, Codes, LeastSquares, Membership, Rows, random_part
 
 NOT_ESTIMABLE = 1e-7
 

@@ -12,7 +12,6 @@ from scipy import sparse, stats
 from statsmodels.regression import linear_model as upstream
 from statsmodels.stats.contrast import ContrastResults
 
-from mixedrec.data.roles import list_names
 from mixedrec.errors import MixedrecError
 from mixedrec.estimators.fitted import dropped_notes
 from mixedrec.estimators.ols.effects import effects_table
@@ -22,9 +21,8 @@ from mixedrec.estimators.ols.stock import Effects, StockMethods
 from mixedrec.estimators.ols.summary import summarise
 from mixedrec.estimators.predictor import Bounds, clip, labelled
 from mixedrec.formula import linear_constraint
-from mixedrec.solver.graph import components
-from mixedrec.solver.least_squares import LeastSquares
-from mixedrec.solver.rows import Array
+from mixedrec.solver import Array, LeastSquares, components
+from mixedrec.text import list_names
 
 if TYPE_CHECKING:
     from mixedrec.estimators.ols.model import OLS

@@ -11,11 +11,10 @@ import pandas as pd
 from scipy import sparse
 
 from mixedrec.data import encode
-from mixedrec.data.roles import list_names
 from mixedrec.errors import MixedrecError
 from mixedrec.formula import DummyDesign
-from mixedrec.solver.least_squares import LeastSquares
-from mixedrec.solver.rows import Array, Codes
+from mixedrec.solver import Array, Codes, LeastSquares
+from mixedrec.text import list_names
 
 _CLUSTER = ("groups", "use_correction", "df_correction")
 _HAC = ("maxlags", "kernel", "weights_func", "use_correction")

@@ -13,7 +13,7 @@ from statsmodels.regression import linear_model as upstream
 
 from mixedrec.errors import MixedrecError
 from mixedrec.estimators.ols.markup import escaped_summary2
-from mixedrec.solver.rows import Array
+from mixedrec.solver import Array
 
 
 def from_stock(name: str) -> Any:

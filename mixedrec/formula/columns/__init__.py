@@ -1,0 +1,1 @@
+"""From evaluated variables to the columns of X and Z."""

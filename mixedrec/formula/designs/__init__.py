@@ -1,0 +1,1 @@
+"""Whole designs: from a formula, from arrays, on Dask, and for marginal means."""

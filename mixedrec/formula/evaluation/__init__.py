@@ -1,0 +1,1 @@
+"""Running a formula's Python expressions, and keeping what they learn."""

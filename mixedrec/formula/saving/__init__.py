@@ -1,0 +1,1 @@
+"""A `Spec` as plain values and arrays."""

@@ -1,0 +1,1 @@
+"""Products with the inverse of V, exact or iterative. Start reading at `system`."""

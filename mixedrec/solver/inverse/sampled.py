@@ -1,0 +1,103 @@
+"""Entries of Sigma from draws, where it is too large to form.
+
+For x ~ N(0, Sigma), a level given all the others has covariance K and mean m = -K H_off x, so its
+covariance is K + E[m m']. Only that last, usually small, share is sampled (Siden, Lindgren, Bolin and
+Villani 2018), and draws are added until it leaves nearly all standard errors within 3%.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from mixedrec.solver.inverse.probes import batch_size, batches, white_noise
+from mixedrec.solver.inverse.system import System
+from mixedrec.solver.linalg.blocks import flat, times
+from mixedrec.solver.rows import Array, Codes
+
+_FEWEST_DRAWS = 16
+_KEPT_CELLS = 2**24
+_STREAM = 2000
+# A sampled share s gives a standard error the relative error s / sqrt(2 draws). Holding 3.3 of those
+# to 3% at the 99.5th percentile of s leaves room for noise that is common to many levels.
+_DRAWS_AT_FULL_SHARE = (3.3 / 0.03) ** 2 / 2
+
+
+class SampledInverse:
+    """The `Entries` of an iterative inverse."""
+
+    def __init__(self, system: System, seed: int) -> None:
+        self._system, self._seed = system, seed
+        size = system.coupling.size
+        wanted = _FEWEST_DRAWS
+        self._restart()
+        while self._count < min(wanted, size):
+            if wanted >= size:  # unit vectors give Sigma exactly
+                self._restart()
+            self._add(min(wanted, size))
+            share = self._sampled_share()
+            # The share is itself an estimate, so allow for its error.
+            needed = _DRAWS_AT_FULL_SHARE * min(share * (1 + 2 / np.sqrt(self._count)), 1) ** 2
+            if needed > self._count:
+                wanted = int(max(min(needed, 8 * self._count), 1.5 * self._count))
+        self._draws, self._means, self._spills = (np.hstack(kept) for kept in zip(*self._kept, strict=True))
+        del self._kept
+
+    def _restart(self) -> None:
+        self._count = 0
+        self._kept: list[tuple[Array, Array, Array]] = []
+        self._spill_sum = np.zeros_like(self._system.first.shrink)
+        self._mean_sums = [np.zeros_like(levels.shrink) for levels in self._system.rest]
+
+    def _add(self, total: int) -> None:
+        system, coupling = self._system, self._system.coupling
+        assert system.inverse is not None
+        longest = max(coupling.size, system.first.shrink.size)
+        for batch in batches(self._count, total, batch_size(longest)):
+            x = system.inverse.draw(white_noise(coupling.size, total, batch, (self._seed, _STREAM)))
+            means = -coupling.times([levels.shrink for levels in system.rest], system.off_diagonal(x))
+            spill = coupling.forward(x)
+            self._spill_sum += np.einsum("lac,lbc->lab", spill, spill)
+            for sums, part in zip(self._mean_sums, coupling.split(means), strict=True):
+                sums += np.einsum("lac,lbc->lab", part, part)
+            if total == coupling.size or batch.start * longest < _KEPT_CELLS:
+                self._kept.append(
+                    (x.astype(np.float32), means.astype(np.float32), flat(spill).astype(np.float32))
+                )
+        self._count = total
+
+    def _sampled_share(self) -> float:
+        shrink = self._system.first.shrink
+        pairs = [(shrink, times(times(shrink, self.spill), shrink))]
+        pairs += [
+            (lv.shrink, s / self._count) for lv, s in zip(self._system.rest, self._mean_sums, strict=True)
+        ]
+        shares = []
+        for known, sampled in pairs:
+            known, sampled = (np.diagonal(stack, axis1=1, axis2=2) for stack in (known, sampled))
+            shares.append(np.quantile(sampled / (known + sampled + 1e-300), 0.995))
+        return float(max(shares))
+
+    @property
+    def spill(self) -> Array:
+        """The diagonal blocks of N Sigma N'."""
+        return self._spill_sum / self._count
+
+    def level_covariances(self) -> list[Array]:
+        return [lv.shrink + s / self._count for lv, s in zip(self._system.rest, self._mean_sums, strict=True)]
+
+    def between(self, rows: Codes, columns: Codes) -> Array:
+        """Return Sigma[rows, columns] for entries on different levels."""
+        return np.vecdot(self._draws[rows], self._means[columns]) / self._draws.shape[1]
+
+    def coupled(self, rows: Codes, columns: Codes) -> Array:
+        """Return (N Sigma)[rows, columns], entry by entry."""
+        coupling = self._system.coupling
+        found = np.vecdot(self._spills[rows], self._means[columns]).astype(float) / self._draws.shape[1]
+        for levels, span in zip(self._system.rest, coupling.spans, strict=True):
+            inside = np.flatnonzero((columns >= span.start) & (columns < span.stop))
+            k = len(levels.covariance)
+            level, column = np.divmod(columns[inside] - span.start, k)
+            for other in range(k if len(inside) else 0):
+                direct = coupling.lookup(rows[inside], span.start + level * k + other)
+                found[inside] += direct * levels.shrink[level, other, column]
+        return found

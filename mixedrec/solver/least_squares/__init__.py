@@ -1,0 +1,1 @@
+"""Least squares on sparse dummies, of any rank."""

@@ -1,0 +1,68 @@
+"""Second derivatives at an optimum, for inference. The optimiser's average information is too rough.
+
+With s the residual variance, W_ij = a'E_i Z'PZ E_j a and h_i = a'E_i a, the deviance has
+
+    d2/dtheta2 = 2 W / s - F,    d2/dtheta ds = h / s^2,    d2/ds2 = nu / s^2,
+
+where F_ij = tr(P V_i P V_j) is the expected information (V^-1 in place of P for ML). F is minus the
+derivative of the traces that every evaluation yields, so differences give it with no n x n matrix.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from mixedrec.solver.likelihood.criterion import Point
+from mixedrec.solver.likelihood.newton import Chart
+from mixedrec.solver.parallel.threads import blas_threads
+from mixedrec.solver.rows import Array
+
+_SECOND_ORDER_ROWS = 5000
+
+
+def expected_information(point: Point) -> Array:
+    """Return F, in theta."""
+    problem, criterion = point.problem, point.criterion
+    parameters = problem.parameters
+    values, axes = parameters.eigen(point.relative)
+    axes = axes * np.sqrt(np.maximum(values, 0) + 1 / problem.level_weight)
+    # Rank-one additions keep G positive semidefinite, so the differences also work at a boundary.
+    vectors = (axes[:, parameters.rows] + axes[:, parameters.columns]).T / 2
+    directions = vectors[:, :, None] * vectors[:, None, :]
+    if criterion.probing is not None:
+        step, weights = 5e-3, [-1.0, 1.0]
+    elif problem.n_rows <= _SECOND_ORDER_ROWS:
+        step, weights = 5e-4, [-1.5, 2.0, -0.5]
+    else:
+        step, weights = 2e-5, [-1.0, 1.0]
+    with blas_threads(False):
+        changes = [
+            weights[0] * point.traces
+            + sum(w * criterion(point.relative + i * step * d).traces for i, w in enumerate(weights) if i)
+            for d in directions
+        ]
+    information = np.linalg.solve(parameters.pack(directions), parameters.contract(np.array(changes))) / -step
+    return (information + information.T) / 2
+
+
+def variance_covariance(point: Point, expected: Array) -> Array:
+    """Return the large-sample covariance of (theta, s) from the observed Hessian, in the solver's units.
+
+    As in lmerTest, the Hessian is taken in Cholesky factors, so a variance at zero counts as known.
+    """
+    parameters, scale = point.problem.parameters, point.scale
+    probing = point.criterion.probing
+    products = point.solution.products_within(0.0 if probing is None else 1e-4)
+    chart = Chart.at(point, parameters)
+    hessian = np.empty((parameters.size + 1,) * 2)
+    hessian[:-1, :-1] = chart.jacobian.T @ (2 * products / scale - expected) @ chart.jacobian + chart.bending
+    hessian[-1, :-1] = hessian[:-1, -1] = (
+        parameters.contract(point.solution.squares) @ chart.jacobian / scale**2
+    )
+    hessian[-1, -1] = point.df / scale**2
+    units = (abs(hessian.diagonal()) + 1e-300) ** -0.5
+    values, vectors = np.linalg.eigh(hessian * units * units[:, None])
+    curved = values > 1e-7
+    root = units[:, None] * vectors[:, curved] / np.sqrt(values[curved])
+    root[:-1] = chart.jacobian @ root[:-1]
+    return 2 * root @ root.T

@@ -1,0 +1,1 @@
+"""Where the rows are: on threads here, or on a Dask cluster."""

@@ -1,0 +1,1 @@
+"""What a fit needs that does not depend on the variances."""

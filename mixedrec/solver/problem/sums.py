@@ -1,0 +1,98 @@
+"""The cross-products that grow with the number of levels, from one pass over the rows."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from mixedrec.memory import require_memory
+from mixedrec.solver.parallel.shards import RowShards, pieces
+from mixedrec.solver.problem.scaling import Scaling
+from mixedrec.solver.rows import Array, Codes, Factor, Rows, entries, take_out_effects
+
+_COPIES_IN_A_FIT = 8
+
+
+@dataclass(frozen=True)
+class Sums:
+    """T'WT (p + 1, p + 1) and, per factor and level, Z'WZ (k, k), Z'WT (k, p + 1) and the row count."""
+
+    tt: Array
+    zz: tuple[Array, ...]
+    zt: tuple[Array, ...]
+    counts: tuple[Codes, ...]
+
+
+def find_sums(
+    shards: RowShards, factors: Sequence[Factor], scaling: Scaling, counts: tuple[Codes, ...] | None = None
+) -> Sums:
+    """The rows of each level are counted too, unless ``counts`` has them."""
+    width = len(scaling.triangle)
+    require_memory(
+        8 * _COPIES_IN_A_FIT * sum(f.n_levels * f.width * (f.width + width) for f in factors),
+        f"Crossing {width - 1:,} fixed columns with {sum(f.n_levels for f in factors):,} levels",
+        "Move columns with many levels from the fixed part into a random term, as (1 | column).",
+    )
+    tt, tables, counted = shards.sum(_sum_shard, factors, scaling, counts is None)
+    tables = [table.transpose(2, 0, 1) for table in tables]
+    return Sums(
+        tt,
+        tuple(table[:, :, width:] for table in tables),
+        tuple(table[:, :, :width] for table in tables),
+        counts or tuple(own.astype(np.int64) for own in counted),
+    )
+
+
+def add_by_level(table: Array, codes: Codes, values: Array | None, columns: Sequence[Array | float]) -> None:
+    """Add Z' times each column to ``table`` (k, columns, levels), given Z's codes and values (n, k)."""
+    for totals, slope in zip(table, [None] if values is None else values.T, strict=True):
+        for total, column in zip(totals, columns, strict=True):
+            np.add.at(total, codes, column if slope is None else slope * column)
+
+
+def _sum_shard(
+    rows: Rows, factors: Sequence[Factor], scaling: Scaling, count: bool
+) -> tuple[Array, list, list]:
+    width = len(scaling.triangle)
+    tt = np.zeros((width, width))
+    tables = [np.zeros((f.width, width + f.width, f.n_levels)) for f in factors]
+    intercepts = [entries(z[:0])[2] is None for z in rows.z]
+    # An intercept's Z'WZ gives its sums of a constant column and, without weights, its counts.
+    constant = width == 2 and len(rows) > 0 and rows.x.strides[0] == 0
+    free = [intercept and rows.weights is None for intercept in intercepts]
+    counts = [
+        table[0, -1] if own else np.zeros(table.shape[2] * count)
+        for table, own in zip(tables, free, strict=True)
+    ]
+    for piece in pieces(rows):
+        columns, weights = scaling.columns(piece), scaling.weights(piece)
+        weighted = columns if weights is None else columns * weights
+        tt += np.vecdot(weighted[:, None], columns) if width <= 3 else weighted @ columns.T
+        for index, (z, table) in enumerate(zip(piece.z, tables, strict=True)):
+            at, codes, values = entries(scaling.whiten(index, z))
+            codes = codes.astype(np.intp)
+            own: list = [1.0 if weights is None else weights[at]]
+            if values is not None:
+                own = list(values.T * own[0])
+            skipped = int(constant and values is None)
+            add_by_level(table[:, skipped:], codes, values, [*weighted[skipped:, at], *own])
+            if count and not free[index]:
+                np.add.at(counts[index], codes, 1.0)
+    for table, intercept in zip(tables, intercepts, strict=True):
+        if constant and intercept:
+            table[0, 0] = table[0, -1] * columns[0, 0]
+    return tt, tables, counts
+
+
+def residual_products(rows: Rows, scaling: Scaling, effects: Sequence[Array]) -> Array:
+    """Return R'WR for R = T - Z b, where b is (levels, k, p + 1) for each factor."""
+    z = [scaling.whiten(index, own) for index, own in enumerate(rows.z)]
+    left, weights = take_out_effects(scaling.columns(rows).T, z, effects).T, scaling.weights(rows)
+    return (left if weights is None else left * weights) @ left.T
+
+
+def log_weights(rows: Rows, scaling: Scaling) -> float:
+    weights = scaling.weights(rows)
+    return 0.0 if weights is None else float(np.log(weights).sum())
