@@ -63,8 +63,8 @@ FactorRows: TypeAlias = Membership | sparse.csr_array
 class Rows:
     """Finite data: ``y`` (n,), ``x`` (n, p), one Z per factor, and positive ``weights`` (n,) or None.
 
-    ``offset`` (n,) is a part of the mean that is known. The arrays may be read-only views; a lone intercept
-    column is best a broadcast 1.
+    ``offset`` (n,) is a known part of the linear predictor. A binomial ``y`` is a share of ``trials`` (n,).
+    The arrays may be read-only views; a lone intercept column is best a broadcast 1.
     """
 
     y: Array
@@ -72,6 +72,7 @@ class Rows:
     z: tuple[FactorRows, ...]
     weights: Array | None = None
     offset: Array | None = None
+    trials: Array | None = None
 
     def __len__(self) -> int:
         return len(self.x)
@@ -96,7 +97,7 @@ class Rows:
             constant = a is not None and len(a) > 0 and a.strides[0] == 0
             return np.broadcast_to(a[0], (n, *a.shape[1:])) if constant else None if a is None else a[rows]
 
-        return Rows(picked(self.y), picked(self.x), z, picked(self.weights), picked(self.offset))
+        return Rows(picked(self.y), picked(self.x), z, *map(picked, (self.weights, self.offset, self.trials)))
 
     @property
     def y_less_offset(self) -> Array:

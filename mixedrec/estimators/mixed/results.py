@@ -102,8 +102,8 @@ class MixedLMResults(InferenceMethods, Fitted, upstream.MixedLMResults):
             for name in undetermined_factors(problem)
         ]
         self._agreement_notes = [
-            "All rows of each level agree exactly, so the residual variance is zero and the likelihood has no "
-            "maximum. The other estimates are for a negligible residual variance, which is the one shown."
+            "All rows of each level agree exactly, so the residual variance is zero and the likelihood has "
+            "no maximum. The other estimates are for a negligible residual variance, which is the one shown."
         ] * (estimates.held_scale is not None)
         self._level_covariances: dict[int, Array] = {}
 

@@ -194,6 +194,7 @@ def _join(*parts: Rows) -> Rows:
         for side in zip(*(part.z for part in parts), strict=True)
     )
     others = {
-        name: joined([getattr(part, name) for part in parts]) for name in ("y", "x", "weights", "offset")
+        name: joined([getattr(part, name) for part in parts])
+        for name in ("y", "x", "weights", "offset", "trials")
     }
     return Rows(z=z, **others)
