@@ -4,12 +4,12 @@ from mixedrec.formula.columns.bridge import dummy_matrix, linear_constraint
 from mixedrec.formula.columns.grouping import Groups
 from mixedrec.formula.columns.matrix import Columns, Term
 from mixedrec.formula.columns.random import RandomSpec
+from mixedrec.formula.columns.response import ResponseCoding
 from mixedrec.formula.columns.variables import UnseenLevel
 from mixedrec.formula.designs.arrays import design_from_arrays
 from mixedrec.formula.designs.build import build_design
-from mixedrec.formula.designs.counts import reference_grid
 from mixedrec.formula.designs.dummies import DummyBlock, DummyDesign, DummyLayout, build_dummy_design
-from mixedrec.formula.designs.grid import Grid, treatment_matrix
+from mixedrec.formula.designs.grid import Grid, reference_grid, treatment_matrix
 from mixedrec.formula.evaluation.binding import caller_env
 from mixedrec.formula.saving.migration import spec_state_from_format1
 from mixedrec.formula.spec import Design, Spec
@@ -26,6 +26,7 @@ __all__ = [
     "Grid",
     "Groups",
     "RandomSpec",
+    "ResponseCoding",
     "Spec",
     "Term",
     "UnseenLevel",

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -13,19 +13,12 @@ from numpy.typing import NDArray
 
 from mixedrec.errors import MixedrecError
 from mixedrec.formula.columns.grouping import Groups
-from mixedrec.formula.columns.matrix import Columns, required_columns, used_columns
+from mixedrec.formula.columns.matrix import Columns, lone_columns, used_columns
 from mixedrec.formula.columns.random import RandomSpec
+from mixedrec.formula.columns.response import ResponseCoding, rows_to_fit
 from mixedrec.formula.evaluation.expressions import Expression
 from mixedrec.formula.saving.state import dump_fields, restore_fields
-from mixedrec.formula.table import (
-    Table,
-    as_numbers,
-    as_table,
-    choose_rows,
-    complete_rows,
-    refuse_partitioned,
-    require_finite,
-)
+from mixedrec.formula.table import Table, as_numbers, as_table, complete_rows, refuse_partitioned
 from mixedrec.solver import Array, Factor, Rows
 
 
@@ -46,6 +39,10 @@ class Spec:
         The weights column, if weights were given by name.
     group_name : str or None
         statsmodels' name for ``groups``, if given.
+    offsets : Columns
+        A column for each ``offset()``.
+    response_coding : ResponseCoding
+        The kind of response, and its labels.
     """
 
     formula: str | None
@@ -54,6 +51,8 @@ class Spec:
     random: tuple[RandomSpec, ...] = ()
     weights: Hashable | None = None
     group_name: str | None = None
+    offsets: Columns = field(default_factory=partial(lone_columns, ()))
+    response_coding: ResponseCoding = field(default_factory=ResponseCoding)
 
     @property
     def response(self) -> str:
@@ -68,7 +67,8 @@ class Spec:
     @property
     def expressions(self) -> list[Expression]:
         """Every expression of the model, the response first."""
-        return [self.outcome, *self.fixed.expressions, *(e for f in self.random for e in f.expressions)]
+        parts: list[Columns | RandomSpec] = [self.fixed, self.offsets, *self.random]
+        return [self.outcome, *(e for part in parts for e in part.expressions)]
 
     @property
     def columns(self) -> list[Hashable]:
@@ -80,6 +80,17 @@ class Spec:
         """Whether a term such as ``center(x)`` or ``I(x - x.mean())`` learned from the fitted rows."""
         return any(expression.stateful for expression in self.expressions)
 
+    def unlearned(self) -> Spec:
+        """Return the same levels and codings, with transforms that will learn from the next rows they see."""
+        afresh = partial(Columns.with_expressions, change=Expression.unlearned)
+        return replace(
+            self,
+            outcome=self.outcome.unlearned(),
+            fixed=afresh(self.fixed),
+            offsets=afresh(self.offsets),
+            random=tuple(replace(factor, parts=tuple(map(afresh, factor.parts))) for factor in self.random),
+        )
+
     def encode(self, new: Any, *, random: bool = True, response: bool = False, drop: bool = False) -> Rows:
         """Turn new data into rows for the solver.
 
@@ -90,36 +101,46 @@ class Spec:
         random : bool
             Whether to encode the random factors. An unseen or missing ID has code -1.
         response : bool
-            Whether to read the response, and the weights if `new` has their column. Otherwise y is NaN.
+            Whether to read the response and its trials, and the weights if `new` has their column.
+            Otherwise y is NaN.
         drop : bool
-            Whether to leave out rows that a fit would: incomplete ones, and those of weight zero. Otherwise
-            every row stays, and one with a missing covariate is NaN.
+            Whether to leave out rows that a fit would: incomplete ones, and those of weight zero or no
+            trials. Otherwise every row stays, and one with a missing covariate or offset is NaN.
         """
         table = self._table(new)
         if drop:
             table = table.select(self.columns, self.kept_rows(table)[0])
         z = tuple(factor.encode(table) for factor in self.random) if random else ()
-        x = self.fixed.matrix(table)
+        x, offset = self.fixed.matrix(table), self.offset(table)
         if not response:
-            return Rows(np.broadcast_to(np.nan, len(table)), x, z)
-        weighted = self.weights is not None and self.weights in table
+            return Rows(np.broadcast_to(np.nan, len(table)), x, z, offset=offset)
+        weighted = self.weights is not None and self.weights in table and self.response_coding.trials is None
         weights = as_numbers(table[self.weights], "The weights", table) if weighted else None
-        return Rows(self.new_response(table), x, z, weights)
+        y, trials = self._response_and_trials(table)
+        return Rows(y, x, z, weights, offset, trials)
+
+    def offset(self, data: Any) -> Array | None:
+        """Return each row's sum of the ``offset()`` terms, NaN where one is missing, or None without any."""
+        return self.offsets.matrix(data).sum(axis=1) if self.offsets.width else None
 
     def kept_rows(self, data: Any) -> tuple[NDArray[np.intp] | None, int]:
         """Return the positions that a fit would keep (None for all), and how many rows are incomplete."""
-        required = required_columns(self.expressions, self.weights)
-        return choose_rows(as_table(data), required, self.weights, "drop")
+        return rows_to_fit(as_table(data), self.expressions, self.weights, "drop")
 
     def new_response(self, data: Any) -> Array:
-        """Return the response of new rows, NaN where it is missing."""
-        table = as_table(data)
-        rows = complete_rows(table, self.outcome.required)
+        """Return the response of new rows as ``Rows.y`` holds it, NaN where it is missing."""
+        return self._response_and_trials(as_table(data))[0]
+
+    def _response_and_trials(self, table: Table) -> tuple[Array, Array | None]:
+        coding = self.response_coding
+        counted = () if coding.trials is None else (coding.trials,)
+        rows = complete_rows(table, self.outcome.required + counted)
+        y, trials = coding.encode(self.outcome, table.select(self.outcome.columns + counted, rows))
         if rows is None:
-            return response_values(self.outcome, table.select(self.outcome.columns))
-        y = np.full(len(table), np.nan)
-        y[rows] = response_values(self.outcome, table.select(self.outcome.columns, rows))
-        return y
+            return y, trials
+        padded = np.full((2, len(table)), np.nan)
+        padded[0, rows], padded[1, rows] = y, np.nan if trials is None else trials
+        return padded[0], None if trials is None else padded[1]
 
     def _table(self, new: Any) -> Table:
         refuse_partitioned(new)
@@ -151,16 +172,6 @@ class Spec:
     def from_state(state: dict[str, Any], arrays: Mapping[str, np.ndarray]) -> Spec:
         """Rebuild a Spec. Only column names, arithmetic and known transforms are accepted."""
         return Spec(**restore_fields(state, arrays))
-
-
-def response_values(outcome: Expression, table: Table) -> Array:
-    """Evaluate the response on complete rows."""
-    if not len(table):
-        return np.empty(0)
-    y = as_numbers(outcome.evaluate(table), f"The response {outcome.label}", table)
-    if y.shape not in ((len(table),), (len(table), 1)):
-        raise MixedrecError(f"The response {outcome.label} must be one numeric column.")
-    return require_finite(y.reshape(-1), outcome.label, table)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

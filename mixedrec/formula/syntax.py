@@ -34,12 +34,21 @@ class Bar:
 
 @dataclass(frozen=True)
 class Formula:
-    """A formula in parts. `response` and `fixed` are patsy code; ``a/b`` is already two bars."""
+    """A formula in parts. `response` and `fixed` are patsy code; ``a/b`` is already two bars.
+
+    `fixed` is `estimated` plus the ``offset()`` of each of `offsets`.
+    """
 
     text: str
     response: str
-    fixed: str
+    estimated: str
     bars: tuple[Bar, ...]
+    offsets: tuple[str, ...] = ()
+
+    @property
+    def fixed(self) -> str:
+        """The right side without its random terms."""
+        return " + ".join([self.estimated, *(f"offset({code})" for code in self.offsets)])
 
     @property
     def grouping_columns(self) -> tuple[Hashable, ...]:
@@ -49,9 +58,9 @@ class Formula:
     @property
     def variables(self) -> tuple[Hashable, ...]:
         """Every name that stands for a column, as far as can be told without the data."""
-        parts = [self.fixed, *(bar.effects for bar in self.bars)]
+        parts = [self.estimated, *(bar.effects for bar in self.bars)]
         codes = [self.response, *(code for part in parts for term in terms_of(part) for code in term)]
-        names = [name for code in codes for name in column_names(code)]
+        names = [name for code in [*codes, *self.offsets] for name in column_names(code)]
         return tuple(dict.fromkeys([*names, *self.grouping_columns]))
 
 
@@ -89,25 +98,28 @@ def _parse(formula: str) -> Formula:
     if len(sides) != 2 or not all(sides):
         raise MixedrecError(f"Write the formula as 'response ~ terms', with one '~'; got {formula!r}.")
     response = _unwrap(sides[0])
-    if re.search(r"[-+*/:|]", _outline(response)):
+    compares = re.search(r"[<>]|[=!]=", _outline(response))
+    if re.search(r"[:|&]" if compares else r"[-+*/:|^]", _outline(response)):
         raise MixedrecError(
             f"The response must be one variable, not {response!r}. Write I({response}) for arithmetic, or "
             f"Q({response!r}) for a column of that name."
         )
-    fixed, bars = [], []
+    fixed, bars, offsets = [], [], []
     for sign, term in _signed_terms(sides[1], formula):
         inside = _unwrap(term)
         if inside != term and "|" in _outline(inside):
             if sign == "-":
                 raise MixedrecError(f"The random term {term} can only be added, with '+'.")
             bars += _bars(inside)
+        elif sign == "+" and (offset := re.fullmatch(r"offset\s*\((_+)\)", _outline(inside))):
+            offsets.append(inside[offset.start(1) : -1].strip())
         else:
             fixed.append(f"{sign} {term}")
     if len(bars) > MOST_WRITTEN:
         raise MixedrecError(f"The formula has {len(bars):,} random terms, and the limit is {MOST_WRITTEN}.")
     fixed_part = " ".join(fixed).removeprefix("+ ") or "1"
     terms_of(fixed_part)
-    return Formula(formula, response, fixed_part, tuple(bars))
+    return Formula(formula, response, fixed_part, tuple(bars), tuple(dict.fromkeys(offsets)))
 
 
 @lru_cache(maxsize=1024)
@@ -132,8 +144,8 @@ def terms_of(part: str) -> Shape:
             raise MixedrecError("'.' for all other columns is not supported: name each term.")
         if code.startswith("offset("):
             raise MixedrecError(
-                f"{code} is not supported. Subtract it from the response, which is the same model: "
-                f"I(y - {code.removeprefix('offset')}) ~ ..."
+                f"{code} can only be added to the fixed part, as in 'y ~ x + {code} + (1 | g)'. To subtract "
+                "it, put the minus inside."
             )
     return terms
 

@@ -45,7 +45,7 @@ def test_bar_terms(data, side, fixed, factors):
         ("y ~ (1 | g) +", "missing at the end"),
         ("x + (1 | g)", "one '~'"),
         ("y - x ~ (1 | g)", r"I\(y - x\)"),
-        ("y ~ offset(z) + (1 | g)", "Subtract it"),
+        ("y ~ x:offset(z) + (1 | g)", "only be added"),
         ("y ~ . + (1 | g)", "name each term"),
         ("y ~ I(k^2) + (1 | g)", "not a power"),
         ("y ~ id + (1 | g)", "no column 'id'"),

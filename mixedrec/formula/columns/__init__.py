@@ -1,1 +1,1 @@
-"""From evaluated variables to the columns of X and Z."""
+"""From evaluated variables to the response and the columns of X and Z."""

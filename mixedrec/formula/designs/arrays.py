@@ -16,10 +16,11 @@ from mixedrec.formula.columns.components import sparse_spec
 from mixedrec.formula.columns.grouping import Groups, combine
 from mixedrec.formula.columns.matrix import Plan, lone_columns
 from mixedrec.formula.columns.random import RandomSpec, join_groups, learn_factor, members_of
+from mixedrec.formula.columns.response import response_values
 from mixedrec.formula.columns.variables import Variable
 from mixedrec.formula.designs.build import keep_rows, refuse_repeated_names
 from mixedrec.formula.evaluation.expressions import Expression
-from mixedrec.formula.spec import Design, Spec, response_values
+from mixedrec.formula.spec import Design, Spec
 from mixedrec.formula.table import Table, is_sequence
 from mixedrec.solver import FactorRows, Membership, Rows
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,18 +12,19 @@ from numpy.typing import NDArray
 from mixedrec.errors import MixedrecError
 from mixedrec.formula.columns.components import learn_component
 from mixedrec.formula.columns.grouping import Groups, combine
-from mixedrec.formula.columns.matrix import Plan, required_columns, used_columns
+from mixedrec.formula.columns.matrix import Columns, Plan, lone_columns, required_columns, used_columns
 from mixedrec.formula.columns.random import RandomSpec, learn_factor
+from mixedrec.formula.columns.response import is_cbind, learn_response, rows_to_fit
 from mixedrec.formula.columns.rowwise import require_row_by_row
+from mixedrec.formula.columns.variables import Variable
 from mixedrec.formula.evaluation.binding import Env, bind
 from mixedrec.formula.evaluation.expressions import Expression
-from mixedrec.formula.spec import Design, Spec, response_values
+from mixedrec.formula.spec import Design, Spec
 from mixedrec.formula.syntax import Formula, hyphenated_names, parse
 from mixedrec.formula.table import (
     Table,
     as_numbers,
     as_table,
-    choose_rows,
     count_gaps,
     is_sequence,
     subset_positions,
@@ -55,6 +57,8 @@ class Bound(NamedTuple):
     re_plan: Plan | None
     vc_plans: dict[str, Plan]
     expressions: list[Expression]
+    offsets: Columns
+    response: str
 
 
 def build_design(
@@ -68,6 +72,7 @@ def build_design(
     subset: Any = None,
     missing: str = "drop",
     env: Env | None = None,
+    response: str = "number",
 ) -> Design:
     """Build the design of a mixed model.
 
@@ -86,6 +91,8 @@ def build_design(
         Whether to drop incomplete rows; the other two refuse them.
     env : mapping, optional
         The caller's variables, from `caller_env`.
+    response : {"number", "binomial", "ordinal", "count"}
+        What the left side holds; see `ResponseCoding`. "ordinal" always has the intercept column.
 
     Returns
     -------
@@ -93,17 +100,18 @@ def build_design(
         Its factors are the one of `re_formula`, then bar terms in formula order, then components by name.
     """
     table = as_table(data)
-    bound = bind_model(formula, table, groups, re_formula, vc_formula, {} if env is None else env)
+    bound = bind_model(formula, table, groups, re_formula, vc_formula, {} if env is None else env, response)
     return learn_design(formula, bound, table, weights, subset, missing)
 
 
 def learn_design(formula: str, bound: Bound, table: Table, weights: Any, subset: Any, missing: str) -> Design:
     """Choose the rows to fit, and learn levels, contrasts and transforms from them."""
-    outcome, fixed_plan, bars, key, re_plan, vc_plans, expressions = bound
+    outcome, fixed_plan, bars, key, re_plan, vc_plans, expressions, offsets, response = bound
     kept = keep_rows(table, expressions, weights, subset, missing)
     table, n = kept.table, len(kept.table)
 
-    y = response_values(outcome, table)
+    coding = learn_response(response, outcome, table, _weights_column(expressions, weights))
+    y, trials = coding.encode(outcome, table)
     fixed, values = fixed_plan.learn(table)
     fixed.require_room(
         0 if fixed.is_intercept else 8 * fixed.width * (2 * n + 4 * fixed.width),
@@ -133,19 +141,29 @@ def learn_design(formula: str, bound: Bound, table: Table, weights: Any, subset:
 
     random = tuple(factor for factor, _ in factors)
     refuse_repeated_names([factor.name for factor in random])
-    spec = Spec(formula, outcome, fixed, random, weights_name(weights), None if key is None else key.name)
-    rows = Rows(y, fixed.fill(values, n), tuple(z for _, z in factors), kept.weights)
+    group_name = None if key is None else key.name
+    spec = Spec(formula, outcome, fixed, random, weights_name(weights), group_name, offsets, coding)
+    precisions = kept.weights if coding.trials is None else None
+    rows = Rows(
+        y, fixed.fill(values, n), tuple(z for _, z in factors), precisions, spec.offset(table), trials
+    )
     return Design(
         spec=spec, table=table, kept=kept.positions, n_dropped=kept.n_dropped, rows=rows, groups=grouped
     )
 
 
-def bind_model(formula: str, table: Table, groups: Any, re_formula: Any, vc_formula: Any, env: Env) -> Bound:
+def bind_model(
+    formula: str, table: Table, groups: Any, re_formula: Any, vc_formula: Any, env: Env, response: str
+) -> Bound:
     """Check the arguments of `build_design`, and bind their names to the columns of `table`."""
     parsed = parse(formula)
     _check_arguments(parsed, groups, re_formula, vc_formula)
     refuse_hyphens([formula, re_formula or "", *(vc_formula or {}).values()], table)
-    outcome, fixed_plan = bind(parsed.response, table, env), Plan.of(parsed.fixed, table, env)
+    outcome, fixed_plan = bind(parsed.response, table, env), Plan.of(parsed.estimated, table, env)
+    if response == "ordinal" and () not in fixed_plan.shape:
+        # The thresholds take the intercept's place, so factors must be coded as beside one.
+        fixed_plan = replace(fixed_plan, shape=((), *fixed_plan.shape))
+    offsets = bind_offsets(parsed, table, env)
     bars = _bind_bars(parsed, table, env)
     key = None if groups is None else _bind_groups(groups, table)
     re_plan = None if re_formula is None else Plan.of(re_formula, table, env)
@@ -154,7 +172,14 @@ def bind_model(formula: str, table: Table, groups: Any, re_formula: Any, vc_form
     plans = [fixed_plan, *(plan for bar in bars for plan, _ in bar.plans), re_plan, *vc_plans.values()]
     expressions = [outcome, *(e for plan in plans if plan is not None for e in plan.expressions)]
     expressions += [own for bar in bars for own in bar.keys] + ([] if key is None else [key])
-    return Bound(outcome, fixed_plan, bars, key, re_plan, vc_plans, expressions)
+    expressions += offsets.expressions
+    return Bound(outcome, fixed_plan, bars, key, re_plan, vc_plans, expressions, offsets, response)
+
+
+def bind_offsets(parsed: Formula, table: Table, env: Env) -> Columns:
+    """Return a column for each ``offset()`` of the formula."""
+    named = (replace(bind(code, table, env), name=f"offset({code})") for code in parsed.offsets)
+    return lone_columns([Variable(expression) for expression in named])
 
 
 def _check_arguments(parsed: Formula, groups: Any, re_formula: Any, vc_formula: Any) -> None:
@@ -227,12 +252,19 @@ def weights_name(weights: Any) -> Hashable | None:
     return None if is_sequence(weights) else weights
 
 
+def _weights_column(expressions: Sequence[Expression], weights: Any) -> Hashable | None:
+    """Return the name under which the kept rows hold their weights."""
+    if not is_sequence(weights):
+        return weights
+    return "(weights)" if "weights" in used_columns(expressions) else "weights"
+
+
 def keep_rows(
     table: Table, expressions: Sequence[Expression], weights: Any, subset: Any, missing: str
 ) -> Kept:
     """Apply `subset`, leave out incomplete rows and those of weight zero, and try the terms on the rest."""
     if is_sequence(weights):
-        name = "(weights)" if "weights" in used_columns(expressions) else "weights"
+        name = _weights_column(expressions, weights)
         table.columns[name], weights = table.as_column(weights, "weights"), name
     used, required = used_columns(expressions, weights), required_columns(expressions, weights)
     chosen = None if subset is None else subset_positions(table, subset)
@@ -240,8 +272,10 @@ def keep_rows(
         table = table.select(used, chosen)
     if not len(table):
         raise MixedrecError("The data has no rows." if chosen is None else "subset selects no rows.")
-    rows, n_dropped = choose_rows(table, required, weights, missing)
+    rows, n_dropped = rows_to_fit(table, expressions, weights, missing)
     if rows is not None and not len(rows):
+        if is_cbind(expressions[0]) and not n_dropped:
+            raise MixedrecError(f"No rows left: each has no trials in {expressions[0].name}, or weight zero.")
         raise why_no_rows(count_gaps(table, required), len(table))
     table = table.select(used, rows)
     require_row_by_row(expressions, table)

@@ -14,9 +14,10 @@ from scipy import sparse
 from mixedrec.data import role_of
 from mixedrec.errors import MixedrecError
 from mixedrec.formula.columns.matrix import Block, Columns, Plan, Values
-from mixedrec.formula.designs.build import keep_rows, refuse_hyphens, weights_name
+from mixedrec.formula.columns.response import response_values
+from mixedrec.formula.designs.build import bind_offsets, keep_rows, refuse_hyphens, weights_name
 from mixedrec.formula.evaluation.binding import Env, bind
-from mixedrec.formula.spec import Sample, Spec, response_values
+from mixedrec.formula.spec import Sample, Spec
 from mixedrec.formula.syntax import parse
 from mixedrec.formula.table import as_table
 from mixedrec.solver import Array, Membership, Rows
@@ -86,7 +87,7 @@ class DummyLayout:
         return self.dense.fill(values, n), z
 
     def encode(self, new: Any, *, allow_unseen: bool = False) -> Rows:
-        """Return new rows, with y NaN. A row with a missing value is NaN in x and in the values of z.
+        """Return new rows, with y NaN and no offset. An incomplete row is NaN in x and in the values of z.
 
         An unseen level is an error unless `allow_unseen`; then it has code -1, or zeros in dense columns.
         """
@@ -133,8 +134,9 @@ def build_dummy_design(
             f"Least squares has no random terms. Write {group} for dummies, or use mr.mixedlm."
         )
     refuse_hyphens([formula], table)
-    outcome, plan = bind(parsed.response, table, env), Plan.of(parsed.fixed, table, env)
-    kept = keep_rows(table, [outcome, *plan.expressions], weights, subset, missing)
+    outcome, plan = bind(parsed.response, table, env), Plan.of(parsed.estimated, table, env)
+    offsets = bind_offsets(parsed, table, env)
+    kept = keep_rows(table, [outcome, *plan.expressions, *offsets.expressions], weights, subset, missing)
     table, n = kept.table, len(kept.table)
     y = response_values(outcome, table)
     fixed, values = plan.learn(table)
@@ -147,12 +149,13 @@ def build_dummy_design(
         "The model matrix",
         "Use treatment coding for ID columns, and do not cross two of them in one term.",
     )
+    spec = Spec(formula, outcome, fixed, weights=weights_name(weights), offsets=offsets)
     return DummyDesign(
-        spec=Spec(formula, outcome, fixed, weights=weights_name(weights)),
+        spec=spec,
         table=table,
         kept=kept.positions,
         n_dropped=kept.n_dropped,
-        rows=Rows(y, *layout.fill(values, n), kept.weights),
+        rows=Rows(y, *layout.fill(values, n), kept.weights, spec.offset(table)),
         layout=layout,
     )
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import prod
 from typing import Any
 
@@ -13,8 +13,9 @@ import pandas as pd
 from mixedrec.data import encode, lookup
 from mixedrec.errors import MixedrecError
 from mixedrec.formula.columns.matrix import used_columns
+from mixedrec.formula.evaluation.expressions import Expression
 from mixedrec.formula.spec import Sample
-from mixedrec.formula.table import Table, as_numbers, is_sequence
+from mixedrec.formula.table import Table, as_numbers, holds_decimals, is_sequence
 from mixedrec.memory import require_memory
 from mixedrec.solver import Array
 from mixedrec.text import list_names
@@ -34,18 +35,22 @@ class Grid:
         The values of each data column of the fixed part, as an Index.
     factors : tuple
         The columns that are categorical.
+    offset : ndarray, (combinations,)
+        The mean offset of the fitted rows, or zero. One whose columns are all in the grid follows them.
     """
 
     frame: pd.DataFrame
     x: Array
     values: dict[Hashable, pd.Index]
     factors: tuple[Hashable, ...]
+    offset: Array
 
 
 def reference_grid(design: Sample, at: Mapping[Any, Any] | None = None) -> Grid:
     """Cross the levels of the fixed factors, with covariates at their means.
 
     As in emmeans, a column inside ``C()`` is a factor, and a covariate with only two values keeps both.
+    ``count(g)`` is a covariate of its own, unless `at` names levels of g.
 
     Parameters
     ----------
@@ -53,8 +58,11 @@ def reference_grid(design: Sample, at: Mapping[Any, Any] | None = None) -> Grid:
     at : dict, optional
         A value, or several, to use for a column.
     """
-    fixed, table, at = design.spec.fixed, design.table, dict(at or {})
+    at = dict(at or {})
+    design = _with_covariate_columns(design, at)
+    fixed, offsets, table = design.spec.fixed, design.spec.offsets, design.table
     names = used_columns(fixed.expressions)
+    names += [name for name in used_columns(offsets.expressions) if name in at and name not in names]
     if unknown := [name for name in at if name not in names]:
         raise MixedrecError(
             f"at= names {unknown[0]!r}, which is not a column of the fixed part ({list_names(names)})."
@@ -78,7 +86,38 @@ def reference_grid(design: Sample, at: Mapping[Any, Any] | None = None) -> Grid:
     # Expressions may compare ordered categories, so these keep their dtype.
     typed = {name: _like(frame[name], table[name]) for name in values}
     means = {n: np.tile(np.mean(table[n], axis=0), (len(frame), 1)) for n in names if n not in values}
-    return Grid(frame, fixed.matrix(Table(frame.index, typed | means)), values, tuple(factors))
+    grid, offset = Table(frame.index, typed | means), np.zeros(len(frame))
+    for variable in offsets.variables.values():
+        read = set(variable.expression.columns)
+        if read <= set(names):
+            offset += variable.evaluate(grid)[:, 0]
+        elif read & set(at) - set(used_columns(fixed.expressions)):
+            raise MixedrecError(f"at= must give every column of {variable.name}, or none of them.")
+        else:
+            offset += variable.evaluate(table).mean()
+    return Grid(frame, fixed.matrix(grid), values, tuple(factors), offset)
+
+
+def _with_covariate_columns(design: Sample, at: Mapping[Any, Any]) -> Sample:
+    """Return the sample with a column for each ``count(g)``, and with decimals as floats."""
+    columns = design.table.columns  # gains the counts, since users of the grid look its columns up there
+
+    def with_count_columns(expression: Expression) -> Expression:
+        expression = expression.frozen()
+        for name, column in expression.counted.items():
+            if column not in at:
+                label = f"count({column})"
+                columns[label] = pd.Series(expression.values[name](columns[column]), design.index)
+                expression = expression.reading(label, instead_of=name)
+        return expression
+
+    spec = replace(design.spec, fixed=design.spec.fixed.with_expressions(with_count_columns))
+    table = Table(design.index, dict(columns))
+    for variable in design.spec.fixed.variables.values():
+        for name in variable.expression.columns:
+            if variable.levels is None and holds_decimals(columns[name]):
+                table.columns[name] = columns[name].astype(float)
+    return Sample(spec=spec, table=table, kept=design.kept, n_dropped=design.n_dropped)
 
 
 def _like(column: pd.Series, model: pd.Series) -> pd.Series:

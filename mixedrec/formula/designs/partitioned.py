@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, NoReturn
 
@@ -55,6 +56,7 @@ def build_partitioned(
     subset: Any = None,
     missing: str = "drop",
     env: Env | None = None,
+    response: str = "number",
 ) -> tuple[PartitionedDesign, Any]:
     """Return the design and its `ClusterRows`, reading the source once. See `build_design`."""
     client = current_client()
@@ -64,14 +66,14 @@ def build_partitioned(
 
     _check_arguments(data, subset, groups=groups, weights=weights)
     table = as_table(data._meta)
-    bound = bind_model(formula, table, groups, re_formula, vc_formula, env or {})
+    bound = bind_model(formula, table, groups, re_formula, vc_formula, env or {}, response)
     refuse_learning(bound.expressions)
     columns = used_columns(bound.expressions, weights)
     table.select(columns)  # names an absent or repeated column
 
     futures = futures_of(client.persist(data[columns]))
     source = ClusterShards(client, sorted(futures, key=lambda future: future.key[-1]))
-    survey = Survey(bound.expressions, _cells(bound), weights, missing)
+    survey = Survey(bound.expressions, _cells(bound), weights, missing, response)
     for expression in bound.expressions:
         for name, column in expression.counted.items():
             tally = source.fold(add_tallies, partial(survey.tally, column))
@@ -138,7 +140,7 @@ def predict_partitioned(predict: Callable[[Any], pd.Series], spec: Spec, random:
     current_client()
     _require_frame(data)
     meta = predict(data._meta)  # reports an absent column now, not when the result is computed
-    expressions = [*spec.fixed.expressions, *(e for f in spec.random if random for e in f.expressions)]
+    expressions = (spec if random else replace(spec, random=())).expressions[1:]
     if spec.formula is not None:
         data = data[used_columns(expressions) or list(data.columns[:1])]
     # As one task of its own, the model is neither hashed nor copied for each partition.

@@ -18,11 +18,12 @@ from mixedrec.data import as_categorical, encode, lookup
 from mixedrec.errors import MixedrecError
 from mixedrec.formula.columns.grouping import Groups, combine
 from mixedrec.formula.columns.matrix import required_columns
+from mixedrec.formula.columns.response import MOST_CATEGORIES, is_cbind, rows_to_fit
 from mixedrec.formula.columns.rowwise import evenly_spaced, require_row_by_row
 from mixedrec.formula.columns.variables import learn_variable
 from mixedrec.formula.evaluation.expressions import Expression
 from mixedrec.formula.evaluation.transforms import Count, Transform
-from mixedrec.formula.table import Table, as_table, choose_rows, count_gaps
+from mixedrec.formula.table import Table, as_table, count_gaps
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,7 @@ class Survey:
     cells: Sequence[tuple[Sequence[Expression], Sequence[Expression]]]
     weights: Hashable | None
     missing: str
+    response: str
 
     @property
     def required(self) -> list[Hashable]:
@@ -58,7 +60,7 @@ class Survey:
     def keep(self, frame: pd.DataFrame) -> tuple[Table, int]:
         """Return a partition's rows to fit, and the number dropped as incomplete."""
         table = as_table(frame)
-        rows, n_dropped = choose_rows(table, self.required, self.weights, self.missing)
+        rows, n_dropped = rows_to_fit(table, self.expressions, self.weights, self.missing)
         return table.select(frame.columns, rows), n_dropped
 
     def tally(self, column: Hashable, frame: pd.DataFrame) -> pd.Series:
@@ -88,6 +90,10 @@ class Survey:
         refuse_learning(self.expressions)
         chosen = np.zeros(len(table), dtype=bool)
         chosen[evenly_spaced(len(table))] = True
+        if self.response in ("binomial", "ordinal") and not is_cbind(self.expressions[0]):
+            # One value past the limit is enough to refuse the response, or to know it for a share.
+            codes = Groups.of(self.expressions[0], table).codes
+            chosen[np.unique(codes, return_index=True)[1][: MOST_CATEGORIES + 1]] = True
         for keys, variables in self.cells:
             parts = [Groups.of(key, table) for key in keys]
             for expression in variables:

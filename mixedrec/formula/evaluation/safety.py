@@ -31,7 +31,7 @@ NUMPY_FUNCTIONS = (
     dict.fromkeys(_UNARY.split(), 1) | dict.fromkeys(_BINARY.split(), 2) | {"clip": 3, "where": 3}
 )
 _NUMPY_CONSTANTS = {"pi", "e", "inf", "nan"}
-_BARE_FUNCTIONS = {"I", "C", "abs", "log", "exp", "sqrt"}
+_BARE_FUNCTIONS = dict.fromkeys(["I", "C", "abs", "log", "exp", "sqrt"], 1) | {"cbind": 2}
 _METHODS = {"abs": 0, "between": 2, "clip": 2, "fillna": 1, "isin": 1, "isna": 0, "notna": 0, "round": 1}
 _CUT_OPTIONS = ("bins", "labels", "right", "include_lowest")
 _GROWING = (ast.Mult, ast.Pow, ast.Mod)
@@ -133,7 +133,7 @@ class _Checker:
                 known, children = kind in ("int", "float", "bool", "str") and kind not in self.values, []
             children.append(function.value)
         else:
-            known = name in _BARE_FUNCTIONS and name not in self.values and plain and count == 1
+            known = name not in self.values and plain and count == _BARE_FUNCTIONS.get(name)
         if not known:
             raise Unsafe(f"{ast.unparse(function)}()")
         for child in children:

@@ -198,6 +198,11 @@ class _CallersTransform:
         return worker.transform
 
 
+def cbind(successes: Any, failures: Any) -> Array:
+    """The two columns of a binomial response."""
+    return np.column_stack(np.broadcast_arrays(*(np.asarray(x, dtype=float) for x in (successes, failures))))
+
+
 STATEFUL: dict[str, type] = {
     "center": Center,
     "standardize": Standardize,
@@ -208,7 +213,7 @@ STATEFUL: dict[str, type] = {
     "te": TensorProduct,
 }
 BUILTINS: dict[str, Any] = {name: getattr(patsy.builtins, name) for name in patsy.builtins.__all__}
-BUILTINS |= {"np": np, "pd": pd, "log": np.log, "exp": np.exp, "sqrt": np.sqrt}
+BUILTINS |= {"np": np, "pd": pd, "log": np.log, "exp": np.exp, "sqrt": np.sqrt, "cbind": cbind}
 
 
 @dataclass

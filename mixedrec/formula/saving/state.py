@@ -9,8 +9,9 @@ import numpy as np
 import pandas as pd
 
 from mixedrec.errors import MixedrecError
-from mixedrec.formula.columns.matrix import Block, Columns
+from mixedrec.formula.columns.matrix import Block, Columns, lone_columns
 from mixedrec.formula.columns.random import RandomSpec
+from mixedrec.formula.columns.response import KINDS, ResponseCoding
 from mixedrec.formula.columns.variables import Coding, Variable
 from mixedrec.formula.evaluation.expressions import Expression, ModuleName
 from mixedrec.formula.evaluation.safety import (
@@ -38,6 +39,8 @@ def dump_fields(spec: Mapping[str, Any]) -> tuple[State, Arrays]:
         state = {name: dump(spec[name], arrays) for name in _SPEC_FIELDS}
         state["outcome"] = _dump_expression(spec["outcome"], arrays)
         state["fixed"] = _dump_columns(spec["fixed"], arrays)
+        state["offsets"] = [_dump_expression(own, arrays) for own in spec["offsets"].expressions]
+        state["response"] = {name: dump(own, arrays) for name, own in vars(spec["response_coding"]).items()}
         state["random"] = [_dump_random(factor, arrays) for factor in spec["random"]]
     except TypeError as error:
         raise MixedrecError(
@@ -108,6 +111,10 @@ def restore_fields(state: State, arrays: Mapping[str, np.ndarray]) -> dict[str, 
         return dict(
             outcome=_restore_expression(state["outcome"], arrays),
             fixed=_restore_columns(state["fixed"], arrays),
+            offsets=lone_columns(
+                [Variable(_restore_expression(e, arrays)) for e in state.get("offsets", ())]
+            ),
+            response_coding=_restore_response(state.get("response", {}), arrays),
             random=tuple(_restore_random(factor, arrays) for factor in state["random"]),
             **{name: restore(state[name], arrays) for name in _SPEC_FIELDS},
         )
@@ -124,6 +131,12 @@ def restore_fields(state: State, arrays: Mapping[str, np.ndarray]) -> dict[str, 
 def _require(condition: Any, what: str) -> None:
     if not condition:
         raise ValueError(f"inconsistent {what}")
+
+
+def _restore_response(state: State, arrays: Mapping[str, np.ndarray]) -> ResponseCoding:
+    coding = ResponseCoding(**{name: restore(own, arrays) for name, own in state.items()})
+    _require(coding.kind in KINDS and len(set(coding.labels)) == len(coding.values), "response")
+    return coding
 
 
 def _restore_expression(state: State, arrays: Mapping[str, np.ndarray]) -> Expression:
