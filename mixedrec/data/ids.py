@@ -53,6 +53,33 @@ def as_categorical(values: pd.Series) -> pd.Categorical:
     return pd.Categorical.from_codes(_translate(keys, table), levels, validate=False)
 
 
+def stack(columns: list[pd.Series]) -> pd.Series:
+    """Join columns of IDs end to end, though their types and categories may differ."""
+    if all(column.dtype == columns[0].dtype for column in columns):
+        return pd.concat(columns, ignore_index=True)
+    declared = [c.cat.categories for c in columns if isinstance(c.dtype, pd.CategoricalDtype)]
+    plain = [_without_categories(column) for column in columns]
+    joined = pd.concat(plain, ignore_index=True)
+    if joined.dtype.kind == "f" and any(c.dtype.kind in "iu" and c.abs().max() > 2**53 for c in plain):
+        joined = pd.concat([column.astype(object) for column in plain], ignore_index=True)
+    if not declared:
+        return joined
+    ids = as_categorical(joined)
+    if not all(categories.is_monotonic_increasing for categories in declared):
+        # The order was chosen, and sets the reference level: follow the fullest list first.
+        lists = [*sorted(declared, key=len, reverse=True), ids.categories]
+        order = np.concatenate([lookup(ids.categories, pd.Series(own)) for own in lists])
+        ids = ids.reorder_categories(ids.categories.take(pd.unique(order[order >= 0])))
+    return pd.Series(ids, name=joined.name)
+
+
+def _without_categories(column: pd.Series) -> pd.Series:
+    if not isinstance(column.dtype, pd.CategoricalDtype):
+        return column
+    codes, levels = encode(column)
+    return pd.Series(levels.array.take(codes, allow_fill=True), name=column.name)
+
+
 def _factorize(values: pd.Series) -> tuple[np.ndarray, Codes | None, pd.Index]:
     """Return keys, table and levels, where the codes are ``table[keys]``, or the keys if there is no table.
 

@@ -21,6 +21,13 @@ Shape = tuple[tuple[str, ...], ...]
 _LONGEST = 50_000
 _MOST_BRACKETS = 30
 _QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|`[^`]*`""", re.DOTALL)
+_R_OPERATORS = {
+    "%in%": "Write x.isin([1, 2]) for membership, or a/b for b within a.",
+    "%%|%/%": "Write x % 2 for the remainder, and x // 2 for the quotient.",
+    "!(?!=)": "Write ~ for 'not' inside a call, as in I(~flag), or x.notna().",
+    "&&": "Write & between bracketed comparisons, as in I((x > 0) & (z < 1)).",
+    r"\w+::(?=[A-Za-z])": "Leave the package's name out.",
+}
 
 
 @dataclass(frozen=True)
@@ -99,7 +106,7 @@ def _parse(formula: str) -> Formula:
         raise MixedrecError(f"Write the formula as 'response ~ terms', with one '~'; got {formula!r}.")
     response = _unwrap(sides[0])
     compares = re.search(r"[<>]|[=!]=", _outline(response))
-    if re.search(r"[:|&]" if compares else r"[-+*/:|^]", _outline(response)):
+    if re.search(r"[:|&]" if compares else r"[-+*/:|]", _outline(response)):
         raise MixedrecError(
             f"The response must be one variable, not {response!r}. Write I({response}) for arithmetic, or "
             f"Q({response!r}) for a column of that name."
@@ -111,8 +118,8 @@ def _parse(formula: str) -> Formula:
             if sign == "-":
                 raise MixedrecError(f"The random term {term} can only be added, with '+'.")
             bars += _bars(inside)
-        elif sign == "+" and (offset := re.fullmatch(r"offset\s*\((_+)\)", _outline(inside))):
-            offsets.append(inside[offset.start(1) : -1].strip())
+        elif sign == "+" and (call := call_parts(inside))[0] == "offset" and len(call[1]) == 1:
+            offsets += call[1]
         else:
             fixed.append(f"{sign} {term}")
     if len(bars) > MOST_WRITTEN:
@@ -156,11 +163,29 @@ def hyphenated_names(text: str) -> list[str]:
 
 
 def _normalise(text: str) -> str:
-    """Put the text on one line, and spell `a b` as Q('a b')."""
+    """Put the text on one line, and spell `a b` as Q('a b') and R's ^ as **."""
     if len(text) > _LONGEST:
         raise MixedrecError(f"The formula has {len(text):,} characters, and the limit is {_LONGEST:,}.")
     text = _QUOTED.sub(lambda m: quote(m[0][1:-1]) if m[0][0] == "`" else m[0], text)
+    for pattern, advice in _R_OPERATORS.items():
+        if found := re.search(pattern, _QUOTED.sub("_", text)):
+            raise MixedrecError(f"A formula cannot hold R's {found[0]}. {advice}")
+    text = re.sub(rf"({_QUOTED.pattern})|\^", lambda m: m[1] or "**", text, flags=re.DOTALL)
     return re.sub(r"[\r\n]", " ", text).strip()
+
+
+def call_parts(code: str) -> tuple[str, list[str]]:
+    """Return the function and the arguments if `code` is one call, and otherwise an empty name."""
+    call = re.fullmatch(r"(\w+)\s*\((_*)\)", _outline(code))
+    return (call[1], _split(code[call.start(2) : -1], ",")) if call else ("", [])
+
+
+def interaction_parts(name: str) -> list[str]:
+    """Split a coefficient's name at the colons between its variables."""
+    try:
+        return _split(name, ":")
+    except MixedrecError:  # a level such as "a)" leaves the brackets unmatched
+        return [name]
 
 
 def _outline(text: str) -> str:

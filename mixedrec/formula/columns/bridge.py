@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import re
 from collections import OrderedDict
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -15,7 +17,7 @@ from patsy.constraint import linear_constraint as patsy_constraint
 from mixedrec.data import as_categorical
 from mixedrec.errors import MixedrecError
 from mixedrec.formula.columns.variables import Coding, Variable
-from mixedrec.formula.syntax import quote
+from mixedrec.formula.syntax import interaction_parts, quote
 from mixedrec.formula.table import as_table
 from mixedrec.memory import require_memory
 from mixedrec.solver import Array
@@ -72,14 +74,38 @@ def linear_constraint(text: Any, names: Sequence[str]) -> tuple[Array, Array]:
     """Read hypotheses such as ``"a = b, c = 1"`` as the matrix L (q, p) and the values (q,) of L beta.
 
     `text` may be anything that statsmodels' ``t_test`` takes: text, a list of texts, a dict, a matrix, or
-    a pair of matrix and values.
+    a pair of matrix and values. An interaction may be written in any order.
     """
     try:
-        constraint = patsy_constraint(text, list(names))
+        try:
+            constraint = patsy_constraint(text, list(names))
+        except (patsy.PatsyError, ValueError):
+            constraint = patsy_constraint(_respelled(text, names), list(names))
     except (patsy.PatsyError, ValueError) as error:
         known = ", ".join(names[:20]) + (", ..." if len(names) > 20 else "")
         raise MixedrecError(f"Cannot read the hypothesis: {error}\nThe coefficients are {known}.") from None
     return constraint.coefs, constraint.constants[:, 0]
+
+
+def _respelled(text: Any, names: Sequence[str]) -> Any:
+    """Write each coefficient as `names` does, whatever its order of variables, its spaces or its ``^``."""
+    if isinstance(text, list | tuple):
+        return type(text)(_respelled(own, names) if isinstance(own, str) else own for own in text)
+    if isinstance(text, dict):
+        return {_respelled(key, names): value for key, value in text.items()}
+    if not isinstance(text, str):
+        return text
+    by_parts = {frozenset(interaction_parts(name)): name for name in names}
+    parts = {part: part for own in by_parts for part in own}
+    for part in list(parts):
+        for power, comma in product((" ** ", "**", "^"), (", ", ",")):
+            parts.setdefault(part.replace(" ** ", power).replace(", ", comma), part)
+    one = "|".join(map(re.escape, sorted(filter(text.__contains__, parts), key=len, reverse=True))) or "(?!)"
+
+    def known(match: re.Match[str]) -> str:
+        return by_parts.get(frozenset(parts[own] for own in re.findall(one, match[0])), match[0])
+
+    return re.sub(rf"(?<![\w.])(?:{one})(?:\s*:\s*(?:{one}))*(?!\w)", known, text)
 
 
 def dummy_matrix(frame: Any, column: Hashable) -> pd.DataFrame:

@@ -49,7 +49,12 @@ def combine(parts: Sequence[Groups], names: Sequence[str]) -> Groups:
 
 
 def find(keys: Sequence[Expression], levels: pd.Index, table: Table) -> Codes:
-    """Return each new row's position in `levels`, or -1 if its IDs are missing or were never seen."""
+    """Return each new row's position in `levels`, or -1 if its IDs are missing or were never seen.
+
+    Under ``vs`` or ``mm`` it is the lowest of the row's positions, so -1 if any member is unknown.
+    """
+    if any(key.sharing for key in keys):
+        return find_members(keys, levels, table).min(axis=0)
     if not keys:
         return np.zeros(len(table), dtype=np.int32)
     if len(keys) == 1:
@@ -66,6 +71,12 @@ def find(keys: Sequence[Expression], levels: pd.Index, table: Table) -> Codes:
         for side in (levels.codes, codes)
     )
     return pd.Index(known).get_indexer(wanted).astype(np.int32)
+
+
+def find_members(keys: Sequence[Expression], levels: pd.Index, table: Table) -> Codes:
+    """Return `find` for each column of the ``vs`` or ``mm`` among the keys, (members, n)."""
+    members = (Expression(key.name, (column,)) for key in keys if key.sharing for column in key.columns)
+    return np.array([find([own if key.sharing else key for key in keys], levels, table) for own in members])
 
 
 def _find_one(key: Expression, levels: pd.Index, table: Table) -> Codes:

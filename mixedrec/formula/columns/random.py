@@ -13,6 +13,7 @@ from scipy import sparse
 from mixedrec.errors import MixedrecError
 from mixedrec.formula.columns.grouping import Groups, find
 from mixedrec.formula.columns.matrix import Columns, Plan, used_columns
+from mixedrec.formula.columns.members import encode_members, learn_members
 from mixedrec.formula.columns.variables import level_suffixes
 from mixedrec.formula.evaluation.expressions import Expression
 from mixedrec.formula.table import Table, as_table
@@ -40,8 +41,8 @@ class RandomSpec:
         What makes the effects' values, side by side. If `is_sparse`, they make Z itself: one Columns for
         all groups, or one for each.
     is_sparse : bool
-        Whether a row may touch several levels, so that Z is a sparse matrix. A level is then a column
-        label, or a group and a column label.
+        Whether a row may touch several levels, so that Z is a sparse matrix. In a variance component
+        a level is then a column label, or a group and a column label; under `sharing` it is an ID.
     group_codes : ndarray or None
         For a variance component, the position of each level's group among statsmodels' groups.
     label_parts : tuple
@@ -61,8 +62,13 @@ class RandomSpec:
 
     @property
     def has_ids(self) -> bool:
-        """Whether the levels are IDs of the data, which can be ranked, held out or looked up."""
+        """Whether each row has one ID, by which it can be ranked, held out or looked up."""
         return not self.is_sparse
+
+    @property
+    def sharing(self) -> str | None:
+        """The function, "vs" or "mm", that gives each row several IDs; otherwise None."""
+        return next((key.sharing for key in self.keys if key.sharing), None)
 
     spread = property(lambda self: self.is_sparse)
 
@@ -100,10 +106,20 @@ class RandomSpec:
             if column not in table:
                 advice = f" The random effects of {self.name} need it; random=False leaves them out."
                 raise table.no_column(column, advice)
+        if self.sharing:
+            return encode_members(self.keys, self.levels, table)[0]
         if self.is_sparse:
             return self._encode_sparse(table)
         codes = find(self.keys, self.levels, table)
         return Membership(codes, _side_by_side(self.parts, [part.matrix(table) for part in self.parts]))
+
+    def unseen_squares(self, frame: Any) -> Array:
+        """Return each new row's sum of squared entries for the members that `encode` left out as unseen.
+
+        Times the factor's variance, it is what they add to the error of a prediction. Zero without `sharing`.
+        """
+        table = as_table(frame)
+        return encode_members(self.keys, self.levels, table)[1] if self.sharing else np.zeros(len(table))
 
     def _encode_sparse(self, table: Table) -> sparse.csr_array:
         if not self.parts:
@@ -157,6 +173,21 @@ def _side_by_side(parts: Sequence[Columns], matrices: Sequence[Array]) -> Array 
     if len(parts) > 1:
         return np.hstack(matrices)
     return matrices[0] if parts and not parts[0].is_intercept else None
+
+
+def learn_shared_factor(
+    name: str, keys: Sequence[Expression], plans: Sequence[tuple[Plan, bool]], table: Table
+) -> tuple[RandomSpec, sparse.csr_array]:
+    """Build the factor of a grouping with ``vs`` or ``mm``."""
+    if [plan.shape for plan, _ in plans] != [((),)]:
+        raise MixedrecError(f"{name} takes one random intercept and no slopes. Write (1 | {name}).")
+    if sum(bool(key.sharing) for key in keys) > 1:
+        raise MixedrecError(f"{name} may hold only one vs() or mm(). Give each a term of its own.")
+    levels, z = learn_members(keys, table)
+    keys = tuple(key.without_coding() for key in keys)
+    return RandomSpec(
+        name, "bar", levels, ("Intercept",), (1,), keys, (plans[0][0].learn(table)[0],), True
+    ), z
 
 
 def learn_factor(

@@ -145,13 +145,23 @@ def rows_to_fit(
     table: Table, expressions: Sequence[Expression], weights: Hashable | None, missing: str
 ) -> tuple[NDArray[np.intp] | None, int]:
     """Return `choose_rows` for a model's expressions, the response first, without rows of no trials."""
-    rows, n_dropped = choose_rows(table, required_columns(expressions, weights), weights, missing)
+    # A row lacks an mm() only if it lacks every member, so a column stands in for them all.
+    shared = {key.name: _any_member(key, table) for key in expressions if key.sharing == "mm"}
+    required = [*required_columns(expressions, weights), *shared]
+    rows, n_dropped = choose_rows(
+        Table(table.index, table.columns | shared, table.source), required, weights, missing
+    )
     outcome = expressions[0]
     if is_cbind(outcome) and len(complete := table.select(outcome.columns, rows)):
         tried = outcome.evaluate(complete).any(axis=1)
         if not tried.all():
             rows = tried.nonzero()[0] if rows is None else rows[tried]
     return rows, n_dropped
+
+
+def _any_member(key: Expression, table: Table) -> pd.Series:
+    present = np.any([table[column].notna() for column in key.columns], axis=0)
+    return pd.Series(np.where(present, 1.0, np.nan), table.index)
 
 
 def learn_response(kind: str, outcome: Expression, table: Table, weights: Hashable | None) -> ResponseCoding:
@@ -161,6 +171,10 @@ def learn_response(kind: str, outcome: Expression, table: Table, weights: Hashab
     if kind in ("number", "count") or is_cbind(outcome):
         return ResponseCoding(kind)
     ids = ids_of(outcome, table)
+    if (listed := getattr(outcome.evaluate(table), "levels", None)) is not None:  # C(y, levels=...)
+        ids = pd.Series(
+            pd.Categorical.from_codes(*learn_levels(outcome.label, ids, table, listed), ordered=True)
+        )
     codes, labels = learn_levels(outcome.label, ids.astype(float) if holds_decimals(ids) else ids, table)
     declared = ids.cat.categories if isinstance(ids.dtype, pd.CategoricalDtype) else labels[:0]
     unused = tuple(declared[lookup(labels, pd.Series(declared)) < 0].tolist())

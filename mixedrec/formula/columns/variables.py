@@ -14,6 +14,7 @@ from patsy.contrasts import code_contrast_matrix
 from mixedrec.data import encode, lookup
 from mixedrec.errors import MixedrecError
 from mixedrec.formula.evaluation.expressions import Expression
+from mixedrec.formula.evaluation.spellings import NthLevel
 from mixedrec.formula.table import Table, as_numbers, holds_decimals, require_finite
 from mixedrec.memory import require_memory
 from mixedrec.solver import Array, Codes
@@ -195,6 +196,8 @@ def _reference(name: str, levels: pd.Index, reference: Any) -> int:
     """Find a reference level as patsy does: by value, and failing that by position."""
     if reference is None:
         return 0
+    if isinstance(reference, NthLevel) and 1 <= reference <= len(levels):
+        return reference - 1
     if reference in (values := levels.tolist()):
         return values.index(reference)
     # IDs read from a file are text, so 7 means the level "7" before it means the eighth level.

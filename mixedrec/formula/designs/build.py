@@ -13,7 +13,8 @@ from mixedrec.errors import MixedrecError
 from mixedrec.formula.columns.components import learn_component
 from mixedrec.formula.columns.grouping import Groups, combine
 from mixedrec.formula.columns.matrix import Columns, Plan, lone_columns, required_columns, used_columns
-from mixedrec.formula.columns.random import RandomSpec, learn_factor
+from mixedrec.formula.columns.members import bind_key
+from mixedrec.formula.columns.random import RandomSpec, learn_factor, learn_shared_factor
 from mixedrec.formula.columns.response import is_cbind, learn_response, rows_to_fit
 from mixedrec.formula.columns.rowwise import require_row_by_row
 from mixedrec.formula.columns.variables import Variable
@@ -111,6 +112,7 @@ def learn_design(formula: str, bound: Bound, table: Table, weights: Any, subset:
     table, n = kept.table, len(kept.table)
 
     coding = learn_response(response, outcome, table, _weights_column(expressions, weights))
+    outcome = outcome.without_coding() if coding.labels else outcome
     y, trials = coding.encode(outcome, table)
     fixed, values = fixed_plan.learn(table)
     fixed.require_room(
@@ -129,10 +131,13 @@ def learn_design(formula: str, bound: Bound, table: Table, weights: Any, subset:
             re_plan = Plan(((),), ())
         if re_plan is not None:
             factors.append(learn_factor(key.name, "re", [key], grouped, [(re_plan, True)], table))
-    keys = {own.label: own for bar in bars for own in bar.keys}
+    keys = {own.label: own for bar in bars for own in bar.keys if not own.sharing}
     coded = {label: Groups.of(own, table) for label, own in keys.items()}
     for bar in bars:
         labels = [own.label for own in bar.keys]
+        if any(own.sharing for own in bar.keys):
+            factors.append(learn_shared_factor(":".join(labels), bar.keys, bar.plans, table))
+            continue
         cells = combine([coded[label] for label in labels], labels)
         factors.append(learn_factor(":".join(labels), "bar", bar.keys, cells, bar.plans, table))
     for name, plan in vc_plans.items():
@@ -222,7 +227,7 @@ def _bind_bars(parsed: Formula, table: Table, env: Env) -> list[_BarGroup]:
     """Gather the bar terms by grouping; a:b and b:a are one."""
     merged: dict[frozenset[str], _BarGroup] = {}
     for bar in parsed.bars:
-        keys = tuple(bind(code, table, env) for code in bar.group)
+        keys = tuple(bind_key(code, table, env) for code in bar.group)
         group = merged.setdefault(frozenset(key.label for key in keys), _BarGroup(keys, []))
         group.plans.append((Plan.of(bar.effects, table, env), bar.correlated))
     return list(merged.values())

@@ -68,6 +68,10 @@ def build_partitioned(
     table = as_table(data._meta)
     bound = bind_model(formula, table, groups, re_formula, vc_formula, env or {}, response)
     refuse_learning(bound.expressions)
+    if shared := [key.name for key in bound.expressions if key.sharing]:
+        raise MixedrecError(
+            f"{shared[0]} gives a row several effects, which cannot run on Dask. Fit data.compute() instead."
+        )
     columns = used_columns(bound.expressions, weights)
     table.select(columns)  # names an absent or repeated column
 

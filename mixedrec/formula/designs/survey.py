@@ -14,7 +14,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from mixedrec.data import as_categorical, encode, lookup
+from mixedrec.data.ids import encode, stack
 from mixedrec.errors import MixedrecError
 from mixedrec.formula.columns.grouping import Groups, combine
 from mixedrec.formula.columns.matrix import required_columns
@@ -82,7 +82,7 @@ class Survey:
             sum(part.n_read for part in parts),
             sum(part.n_dropped for part in parts),
             sum((part.gaps for part in parts), Counter()),
-            self._witnesses(_stack(frames)) if frames else None,
+            self._witnesses(_joined(frames)) if frames else None,
         )
 
     def _witnesses(self, table: Table) -> pd.DataFrame:
@@ -111,40 +111,13 @@ class Survey:
 def add_tallies(*parts: pd.Series) -> pd.Series:
     """Add the counts of several partitions by ID."""
     filled = [part for part in parts if len(part)] or [parts[0]]
-    codes, levels = encode(_stacked([pd.Series(part.index) for part in filled]))
+    codes, levels = encode(stack([pd.Series(part.index) for part in filled]))
     return pd.Series(np.bincount(codes, np.concatenate(filled)).astype(np.int64), levels)
 
 
-def _stack(frames: Sequence[pd.DataFrame]) -> Table:
+def _joined(frames: Sequence[pd.DataFrame]) -> Table:
     index = frames[0].index.append([frame.index for frame in frames[1:]])
-    return Table(index, {name: _stacked([f[name] for f in frames]).set_axis(index) for name in frames[0]})
-
-
-def _stacked(columns: list[pd.Series]) -> pd.Series:
-    """Join one column of several partitions, whose types and categories may differ."""
-    if all(column.dtype == columns[0].dtype for column in columns):
-        return pd.concat(columns, ignore_index=True)
-    declared = [c.cat.categories for c in columns if isinstance(c.dtype, pd.CategoricalDtype)]
-    plain = [_without_categories(column) for column in columns]
-    joined = pd.concat(plain, ignore_index=True)
-    if joined.dtype.kind == "f" and any(c.dtype.kind in "iu" and c.abs().max() > 2**53 for c in plain):
-        joined = pd.concat([column.astype(object) for column in plain], ignore_index=True)
-    if not declared:
-        return joined
-    ids = as_categorical(joined)
-    if not all(categories.is_monotonic_increasing for categories in declared):
-        # The order was chosen, and sets the reference level: follow the fullest list first.
-        lists = [*sorted(declared, key=len, reverse=True), ids.categories]
-        order = np.concatenate([lookup(ids.categories, pd.Series(own)) for own in lists])
-        ids = ids.reorder_categories(ids.categories.take(pd.unique(order[order >= 0])))
-    return pd.Series(ids, name=joined.name)
-
-
-def _without_categories(column: pd.Series) -> pd.Series:
-    if not isinstance(column.dtype, pd.CategoricalDtype):
-        return column
-    codes, levels = encode(column)
-    return pd.Series(levels.array.take(codes, allow_fill=True), name=column.name)
+    return Table(index, {name: stack([f[name] for f in frames]).set_axis(index) for name in frames[0]})
 
 
 def refuse_learning(expressions: Sequence[Expression]) -> None:

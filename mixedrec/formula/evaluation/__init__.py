@@ -1,1 +1,1 @@
-"""Running a formula's Python expressions, and keeping what they learn."""
+"""Running a formula's expressions, in Python's or R's spelling, and keeping what they learn."""

@@ -24,6 +24,7 @@ import patsy
 from mixedrec.errors import MixedrecError
 from mixedrec.formula.evaluation.expressions import Expression, ModuleName
 from mixedrec.formula.evaluation.programs import calls, dotted_name
+from mixedrec.formula.evaluation.spellings import ADVICE, CONSTANTS, OPTION_CONSTANTS, REWRITES, rewritten
 from mixedrec.formula.evaluation.transforms import BUILTINS, Count, Transform
 from mixedrec.formula.table import Table, is_sequence
 
@@ -31,6 +32,8 @@ Env = Mapping[str, Any]
 
 _OPERATOR_WORDS = {"and", "or", "not", "if", "else", "in", "is", "for", "True", "False", "None"}
 _WORD_OR_STRING = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|[^\W\d][\w.]*""")
+# R's names with a dot, which Python reads as attributes or cannot read at all.
+_DOTTED = re.compile(r"(?<![\w.'\"])(?:(as|is) ?\.(?=\w+ ?\()|(Boundary)\.(?=knots ?=))")
 _NOTHING = object()
 # Expressions are rewritten by recursion, which Python limits.
 _DEEPEST = 150
@@ -68,7 +71,8 @@ def _read(code: str) -> ast.expr | None:
         words = set(match[0].split(".")) - _OPERATOR_WORDS if match[0][0] not in "'\"" else set()
         return f"Q({match[0]!r})" if any(map(keyword.iskeyword, words)) else match[0]
 
-    for text in (code, _WORD_OR_STRING.sub(quoted, code)):
+    undotted = _DOTTED.sub(r"\1\2_", code)
+    for text in (undotted, _WORD_OR_STRING.sub(quoted, undotted)):
         try:
             tree = ast.parse(text, mode="eval").body
         except SyntaxError:
@@ -90,6 +94,22 @@ def _too_deep(code: str) -> MixedrecError:
     )
 
 
+def _lacks_brackets(node: ast.Compare) -> bool:
+    """Whether this is ``x > 0 & z < 1`` or ``flag & x > 0``, but not a test of bits like ``k & 1 == 1``."""
+
+    def joins(side: ast.expr) -> bool:
+        return isinstance(side, ast.BinOp) and isinstance(side.op, ast.BitAnd | ast.BitOr)
+
+    # A side in brackets starts after the comparison does, or ends before it.
+    first, *middle, last = node.left, *node.comparators
+    bits = isinstance(getattr(first, "right", None), ast.Constant)
+    return (
+        any(map(joins, middle))
+        or (joins(first) and first.col_offset == node.col_offset and not bits)
+        or (joins(last) and last.end_col_offset == node.end_col_offset)
+    )
+
+
 class _Binder(ast.NodeTransformer):
     """Decides what each name is. Without a table, whatever could be a column is one."""
 
@@ -102,6 +122,11 @@ class _Binder(ast.NodeTransformer):
 
     def bind(self, tree: ast.expr) -> ast.expr:
         for node in ast.walk(tree):
+            if isinstance(node, ast.Compare) and _lacks_brackets(node):
+                raise MixedrecError(
+                    f"In {self.code}, & and | apply before the comparisons, unlike in R. Put brackets around "
+                    "each comparison, as in (x > 0) & (z < 1)."
+                )
             if isinstance(node, ast.arg):
                 self.local.add(node.arg)
             elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
@@ -129,8 +154,26 @@ class _Binder(ast.NodeTransformer):
             self.values[name] = copy.copy(value) if isinstance(value, list | dict | np.ndarray) else value
         return ast.Name(name)
 
+    def r_constant(self, name: str) -> ast.expr | None:
+        """Return our spelling of a name such as TRUE, unless a column or a variable has that name."""
+        ours = (CONSTANTS | OPTION_CONSTANTS if self.in_option else CONSTANTS).get(name)
+        # Without the data, only pi is likely enough to be a column.
+        taken = name == "pi" if self.table is None else name in self.table
+        if ours is None or taken or name in self.local or self.outside(name) is not _NOTHING:
+            return None
+        return ast.parse(ours, mode="eval").body
+
+    def is_r_call(self, node: ast.Call, name: str) -> bool:
+        """Whether the call is to be rewritten. The caller's own function of that name comes first."""
+        function = self.outside(name)
+        own = name in self.local or (callable(function) and function is not getattr(np, name, None))
+        natural_log = name == "log" and len(node.args) + len(node.keywords) == 1
+        return self.table is not None and name in REWRITES and not own and not natural_log
+
     def visit_Name(self, node: ast.Name) -> ast.expr:
         name, value = node.id, self.outside(node.id)
+        if constant := self.r_constant(name):
+            return constant
         if name in self.local or (self.in_option and name in BUILTINS and value is _NOTHING):
             return node
         if self.table is None:
@@ -145,6 +188,8 @@ class _Binder(ast.NodeTransformer):
         name = dotted_name(node)
         if name is None:
             return self.generic_visit(node)
+        if constant := self.r_constant(name):
+            return constant
         root = name.partition(".")[0]
         if self.table is not None and name in self.table:
             return self.column(name)
@@ -158,8 +203,6 @@ class _Binder(ast.NodeTransformer):
         return self.generic_visit(node)
 
     def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
-        if isinstance(node.op, ast.BitXor) and isinstance(node.right, ast.Constant):
-            raise MixedrecError(f"In {self.code}, '^' is not a power. Write it as in I(x ** 2).")
         if isinstance(node.op, ast.BitOr) and isinstance(node.left, ast.Constant):
             raise MixedrecError(f"In {self.code}, a random term must stand alone: y ~ x + (1 | g).")
         return self.generic_visit(node)
@@ -170,6 +213,8 @@ class _Binder(ast.NodeTransformer):
             return self.column(
                 name.value if isinstance(name, ast.Constant) else self.outside(ast.unparse(name))
             )
+        if isinstance(node.func, ast.Name) and self.is_r_call(node, node.func.id):
+            return self.visit(rewritten(node.func.id, node, self.code))
         coding, outer = calls(node, "C"), self.in_option
         if isinstance(node.func, ast.Name):
             node.func = self.function(node.func.id)
@@ -198,7 +243,9 @@ class _Binder(ast.NodeTransformer):
             function = BUILTINS.get(name)
         if function is None:
             if not hasattr(builtins, name):
-                raise MixedrecError(f"In {self.code}, {name!r} is not a known function.")
+                advice = ADVICE.get(name, "Use one of NumPy's, as in np.tanh(x), or make it a column first.")
+                written = name if name in self.code else name.replace("_", ".")
+                raise MixedrecError(f"In {self.code}, {written!r} is not a known function. {advice}")
             return ast.Name(name)
         transform = Transform.of(function)
         return self.keep(f"_t{len(self.values)}", transform) if transform else self.keep(name, function)

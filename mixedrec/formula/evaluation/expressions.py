@@ -54,7 +54,14 @@ class Expression:
     @property
     def required(self) -> tuple[Hashable, ...]:
         """The columns in which a missing value makes the row incomplete."""
-        return () if self.code and _HANDLES_GAPS.search(self.code) else self.columns
+        return () if self.sharing == "mm" or _HANDLES_GAPS.search(self.code or "") else self.columns
+
+    @property
+    def sharing(self) -> str | None:
+        """The function, "vs" or "mm", of a grouping whose IDs lie in all its columns; otherwise None."""
+        return (
+            self.code[:2] if self.code and not self.values and self.code.startswith(("vs(", "mm(")) else None
+        )
 
     @property
     def counted(self) -> dict[str, Hashable]:

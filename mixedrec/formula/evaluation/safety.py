@@ -132,6 +132,8 @@ class _Checker:
                 kind = dotted_name(arguments[0])
                 known, children = kind in ("int", "float", "bool", "str") and kind not in self.values, []
             children.append(function.value)
+        elif name in ("vs", "mm") and name not in self.values:
+            known = plain and count == len(self.columns) and (count == 2 or name == "mm")
         else:
             known = name not in self.values and plain and count == _BARE_FUNCTIONS.get(name)
         if not known:

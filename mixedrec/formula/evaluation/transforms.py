@@ -15,9 +15,9 @@ import patsy
 import patsy.builtins
 
 from mixedrec.data import encode, lookup
+from mixedrec.formula.evaluation.bases import HIGHEST_DEGREE, NaturalBSpline, Polynomial, inner_knots
+from mixedrec.formula.evaluation.spellings import NthLevel
 from mixedrec.solver import Array
-
-_HIGHEST_DEGREE = 100
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,10 +71,6 @@ def _bounds(x: Any, lower: float | None, upper: float | None) -> tuple[float, fl
     return x.min() if lower is None else lower, x.max() if upper is None else upper
 
 
-def _inner_knots(x: Any, count: int) -> Array:
-    return np.quantile(np.asarray(x, dtype=float), np.linspace(0, 1, max(count, 0) + 2)[1:-1])
-
-
 def _is_centring(constraints: Any) -> bool:
     return isinstance(constraints, str) and constraints == "center"
 
@@ -100,7 +96,7 @@ class BSpline:
         upper_bound: float | None = None,
     ) -> Self:
         if knots is None and df is not None:
-            knots = _inner_knots(x, df - degree - include_intercept)
+            knots = inner_knots(x, df - degree - include_intercept)
         knots = knots if knots is None else np.asarray(knots, dtype=float)
         return cls(knots, *_bounds(x, lower_bound, upper_bound), degree)
 
@@ -120,8 +116,8 @@ class BSpline:
                 f"a value lies outside the spline's range, {self.lower_bound:g} to {self.upper_bound:g}. "
                 "Fit with a wider lower_bound= and upper_bound="
             )
-        if self.degree > _HIGHEST_DEGREE:
-            raise ValueError(f"the degree may be {_HIGHEST_DEGREE} at most")
+        if self.degree > HIGHEST_DEGREE:
+            raise ValueError(f"the degree may be {HIGHEST_DEGREE} at most")
         return patsy.bs(x, df, include_intercept=include_intercept, **vars(self))
 
 
@@ -153,7 +149,7 @@ class NaturalSpline:
             n_constraints = 0 if constraints is None else len(np.atleast_2d(constraints))
             distinct = np.unique(x)
             inside = distinct[(distinct >= lower) & (distinct <= upper)]
-            knots = _inner_knots(inside, df - 2 + n_constraints + cls.cyclic)
+            knots = inner_knots(inside, df - 2 + n_constraints + cls.cyclic)
         knots = knots if knots is None else np.asarray(knots, dtype=float)
         if _is_centring(constraints):
             constraints = np.asarray(cls(knots, lower, upper, None)(x)).mean(axis=0, keepdims=True)
@@ -211,9 +207,12 @@ STATEFUL: dict[str, type] = {
     "cr": NaturalSpline,
     "cc": CyclicSpline,
     "te": TensorProduct,
+    "poly": Polynomial,
+    "ns": NaturalBSpline,
 }
 BUILTINS: dict[str, Any] = {name: getattr(patsy.builtins, name) for name in patsy.builtins.__all__}
 BUILTINS |= {"np": np, "pd": pd, "log": np.log, "exp": np.exp, "sqrt": np.sqrt, "cbind": cbind}
+BUILTINS |= {"poly": Polynomial, "ns": NaturalBSpline, "_nth": NthLevel}
 
 
 @dataclass

@@ -211,7 +211,8 @@ def _restore_random(state: State, arrays: Mapping[str, np.ndarray]) -> RandomSpe
     what = f"random part {factor.name}"
     _require(factor.kind in ("bar", "re", "vc") and sum(factor.terms) == len(factor.names), what)
     _require(factor.kind != "vc" or np.asarray(factor.group_codes).shape == factor.levels.shape, what)
-    if not factor.is_sparse:
+    _require(factor.is_sparse or not factor.sharing, what)
+    if factor.sharing or not factor.is_sparse:
         _require(_are_levels(factor.levels) and factor.levels.nlevels == max(len(factor.keys), 1), what)
         _require(sum(part.width for part in factor.parts) == len(factor.names), what)
     return factor
