@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import pandas as pd
 
 from mixedrec.errors import MixedrecError
-from mixedrec.estimators.mixed.results import MixedLMResults, MixedLMResultsWrapper
+from mixedrec.estimators.kinds import unwrapped
+from mixedrec.estimators.tested import Tested
 from mixedrec.inference.likelihood_ratio import compare_fits
 
 
-def anova(*fits: Any, refit: bool | None = None) -> pd.DataFrame:
+def anova(*fits: Tested, refit: bool | None = None) -> pd.DataFrame:
     """Compare nested mixed models by likelihood-ratio tests.
 
     Parameters
@@ -41,11 +40,11 @@ def anova(*fits: Any, refit: bool | None = None) -> pd.DataFrame:
     if len(fits) < 2:
         raise MixedrecError("mr.anova compares two or more fits. For the terms of one, use fit.anova().")
     for number, fit in enumerate(fits, 1):
-        if not isinstance(fit, MixedLMResults | MixedLMResultsWrapper):
+        if not isinstance(unwrapped(fit), Tested):
             raise MixedrecError(
                 f"Argument {number} is a {type(fit).__name__}. mr.anova needs fits of mr.mixedlm."
             )
-    names = [fit.model.formula for fit in fits]
-    if None in names or len(set(names)) < len(names):
+    names = [fit.spec.formula or "" for fit in fits]
+    if "" in names or len(set(names)) < len(names):
         names = [f"model {number}" for number in range(1, len(fits) + 1)]
     return compare_fits([fit.free_fit("mr.anova") for fit in fits], names, refit)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from functools import cached_property
 from os import PathLike
 from typing import Any
@@ -10,14 +11,15 @@ import numpy as np
 import pandas as pd
 
 from mixedrec.errors import MixedrecError
-from mixedrec.estimators import format2
 from mixedrec.estimators.intervals import Prediction, get_prediction
-from mixedrec.estimators.predictor import Bounds, clip, linear_predictor
+from mixedrec.estimators.predictor import Bounds, labelled
 from mixedrec.estimators.record import Record
+from mixedrec.estimators.saving import format2
+from mixedrec.estimators.summary import Summary, plain_summary
 from mixedrec.estimators.traits import LevelTraits, level_traits
 from mixedrec.estimators.uncertainty import EffectErrors, VarianceErrors
 from mixedrec.formula import Design, Spec
-from mixedrec.solver import Array, Rows
+from mixedrec.solver import Array, Family, Rows
 from mixedrec.text import list_names
 
 
@@ -30,6 +32,10 @@ class Fitted:
     """A fit's estimates, effects and predictions. Subclasses supply ``record`` and the methods that raise."""
 
     record: Record
+    method: str
+    nobs: int
+    scale: float
+    fe_params: pd.Series
 
     def __repr__(self) -> str:
         model = self.spec.formula or self.spec.response
@@ -86,6 +92,16 @@ class Fitted:
     def spec(self) -> Spec:
         """What encodes new rows."""
         return self.record.spec
+
+    @property
+    def family(self) -> Family:
+        """The distribution of the response, which predicts, simulates and scores."""
+        return self.record.family
+
+    @property
+    def facts(self) -> Mapping[str, Any]:
+        """Plain values that only some methods have, such as ``llf`` and ``converged``."""
+        return self.record.facts
 
     @property
     def n_dropped(self) -> int:
@@ -161,8 +177,11 @@ class Fitted:
         random = self.record.random_by_default if random is None else random
         if exog is not None:
             return predictor.predict(exog, random, bounds)
-        values = linear_predictor(self.design.rows, predictor.beta, predictor.effects if random else ())
-        return pd.Series(clip(values, bounds), index=self.design.index, copy=False)
+        return pd.Series(predictor.mean(self.design.rows, random, bounds), self.design.index, copy=False)
+
+    def linear(self, new: Any) -> pd.Series:
+        """Return the linear predictor of new rows, with their random effects."""
+        return labelled(self.record.predictor.linear(self.spec.encode(new)), new)
 
     def get_prediction(
         self, exog: Any = None, *, weights: Any = None, bounds: Bounds = None, random: bool | None = None
@@ -177,6 +196,10 @@ class Fitted:
             The new rows' precisions. The default is the model's weights column if they have it, else 1.
         """
         return get_prediction(self, exog, weights, bounds, random)
+
+    def summary(self) -> Summary:
+        """Return the fixed effects and the variances as printable tables."""
+        return plain_summary(self.record, self.notes)
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the estimates and effects, without the rows, to one file that `mixedrec.load` reads."""

@@ -7,19 +7,19 @@ observation adds scale / weight. `VarianceErrors` widens the limits for the vari
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
 
 from mixedrec.errors import MixedrecError
-from mixedrec.estimators.predictor import Bounds, clip, linear_predictor, read_bounds
+from mixedrec.estimators.predictor import Bounds, clip, read_bounds
 from mixedrec.estimators.record import Record
 from mixedrec.estimators.uncertainty import EffectErrors, Margin, VarianceErrors, unseen_variance
 from mixedrec.formula import Design
 from mixedrec.formula.table import Table, as_numbers, as_table, is_sequence
-from mixedrec.solver import Array, FactorRows, Membership, Rows
+from mixedrec.solver import Array, FactorRows, Family, Membership, Rows
 
 
 class Predicts(Protocol):
@@ -41,9 +41,10 @@ class Predicts(Protocol):
 
 @dataclass(frozen=True, eq=False)
 class Prediction:
-    """Predicted means and their error variances. `summary_frame` lays them out."""
+    """Linear predictors and their error variances. `summary_frame` lays them out."""
 
-    unclipped_mean: Array
+    family: Family
+    linear: Array
     var_pred_mean: Array
     var_resid: Array | float
     mean_margin: Margin
@@ -54,7 +55,7 @@ class Prediction:
 
     @property
     def predicted_mean(self) -> Array:
-        return clip(self.unclipped_mean, self.bounds)
+        return clip(self.family.mean(self.linear), self.bounds)
 
     @property
     def se_mean(self) -> Array:
@@ -67,7 +68,7 @@ class Prediction:
     def conf_int(self, obs: bool = False, alpha: float = 0.05) -> Array:
         """Return the limits (n, 2) for the mean, or with ``obs`` for a new observation."""
         half = (self.obs_margin if obs else self.mean_margin).half_width(alpha)
-        return clip(self.unclipped_mean[:, None] + half[:, None] * [-1, 1], self.bounds)
+        return clip(self.family.mean(self.linear[:, None] + half[:, None] * [-1, 1]), self.bounds)
 
     def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
         """Return statsmodels' six columns, then a flag such as ``unseen_user`` for each factor."""
@@ -89,13 +90,13 @@ def get_prediction(fit: Predicts, new: Any, weights: Any, bounds: Bounds, random
     read_bounds(bounds)
     random = record.random_by_default if random is None else random
     rows = fit.design.rows if new is None else record.spec.encode(new, random=random)
-    mean = linear_predictor(rows, record.predictor.beta, record.effects if random else ())
-    noise = record.scale / _weights(fit, new, weights, len(rows))
+    mean = record.predictor.linear(rows, random)
+    noise = record.family.noise_variance(mean, _weights(fit, new, weights, len(rows)))
     if random:
         variance = np.maximum(fit.prediction_variance(rows), 0)
     else:
         # The new levels add to an observation but not to the mean, which is the population's.
-        rows = Rows(rows.y, rows.x, _new_levels(fit, new, len(rows)))
+        rows = replace(rows, z=_new_levels(fit, new, len(rows)))
         x = rows.x[:, record.kept]
         variance = np.maximum(np.vecdot(x @ record.cov_beta, x), 0)
         noise = noise + unseen_variance(record, rows)
@@ -114,7 +115,7 @@ def get_prediction(fit: Predicts, new: Any, weights: Any, bounds: Bounds, random
         if not random:
             margins[0] = Margin(variance, errors.fixed_df(loadings))
     index = fit.design.index if new is None else new.index if isinstance(new, pd.DataFrame) else None
-    return Prediction(mean, variance, noise, margins[0], margins[1], unseen, index, bounds)
+    return Prediction(record.family, mean, variance, noise, margins[0], margins[1], unseen, index, bounds)
 
 
 def _table(fit: Predicts, new: Any) -> Table:

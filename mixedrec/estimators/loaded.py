@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import zipfile
+import zlib
+from collections.abc import Mapping
 from os import PathLike
 from typing import Any
 
@@ -9,16 +12,18 @@ import numpy as np
 import pandas as pd
 
 from mixedrec.errors import MixedrecError
-from mixedrec.estimators import format2
+from mixedrec.estimators.dummies.numbering import Numbering
+from mixedrec.estimators.dummies.predictor import DummyPredictor
 from mixedrec.estimators.fitted import Fitted
-from mixedrec.estimators.ols.numbering import Numbering
-from mixedrec.estimators.ols.predictor import DummyPredictor
 from mixedrec.estimators.predictor import Bounds
-from mixedrec.estimators.summary import Summary, plain_summary
+from mixedrec.estimators.saving import format2
+from mixedrec.estimators.saving.reading import read_tree
 from mixedrec.estimators.traits import LevelTraits
 from mixedrec.estimators.uncertainty import EffectErrors, VarianceErrors
 from mixedrec.formula import Spec
 from mixedrec.solver import Array
+
+_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, LookupError, TypeError, ValueError, AttributeError)
 
 
 class NeedsRows(MixedrecError, AttributeError):
@@ -66,10 +71,6 @@ class LoadedModel(Fitted):
     def notes(self) -> list[str]:
         return list(self._contents.notes)
 
-    def summary(self) -> Summary:
-        """Return the fixed effects and the variances as printable tables."""
-        return plain_summary(self)
-
 
 class LoadedOLS:
     """A saved least-squares fit. Its statistics, such as ``rsquared``, are attributes."""
@@ -79,7 +80,9 @@ class LoadedOLS:
     def __init__(self, spec: Spec, tree: format2.Tree) -> None:
         self.spec, self._tree, self.notes = spec, tree, list(tree["notes"])
         self.nobs, self.n_dropped = tree["rows"]["used"], tree["rows"]["dropped"]
-        self.scale, self.observed_range = tree["parameters"]["residual_variance"], format2.read_range(tree)
+        self.family, self.observed_range = format2.read_family(tree), format2.read_range(tree)
+        self.scale = tree["parameters"]["residual_variance"]
+        self.facts: Mapping[str, Any] = tree["statistics"]
         self.numbering = Numbering(spec.fixed)
         beta, shares, null = (tree["solution"][name] for name in ("values", "shares", "null_vectors"))
         for array in (beta, shares, *null):
@@ -111,9 +114,34 @@ class LoadedOLS:
             raise _missing("fittedvalues")
         return self.predictor.predict(exog, bounds, unseen)
 
+    def linear(self, new: Any) -> pd.Series:
+        return self.predictor.predict(new, unseen="mean")
+
     def summary(self) -> pd.DataFrame:
         """Return the coefficients and their standard errors."""
         return pd.DataFrame({"coef": self.params, "std err": self.bse})
 
     def save(self, path: str | PathLike[str]) -> None:
         format2.write(path, self.spec, self._tree)
+
+
+def load(path: str | PathLike[str]) -> LoadedModel | LoadedOLS:
+    """Read a model written by ``fit.save(path)``. Nothing in the file can run as code.
+
+    Returns
+    -------
+    LoadedModel or LoadedOLS
+        The estimates, ``effects`` and predictions. What needs the training rows raises a `MixedrecError`.
+    """
+    try:
+        spec, tree = read_tree(path)
+        return (
+            LoadedOLS(spec, tree) if tree["method"] == "OLS" else LoadedModel(format2.to_contents(spec, tree))
+        )
+    except MixedrecError as error:
+        problem = str(error)
+    except OSError as error:
+        problem = f"{error.strerror or error}."
+    except (*_DAMAGE, RuntimeError) as error:
+        problem = f"it is not a model saved by mixedrec, or is damaged or cut short ({error}). Save it again."
+    raise MixedrecError(f"Cannot load {path}: {problem}")

@@ -14,10 +14,9 @@ from mixedrec.estimators.fitted import Fitted
 from mixedrec.estimators.inputs import prepare
 from mixedrec.estimators.moment_errors import MomentErrors
 from mixedrec.estimators.record import Record, response_range
-from mixedrec.estimators.summary import Summary, plain_summary
 from mixedrec.estimators.uncertainty import EffectErrors, VarianceErrors
 from mixedrec.formula import Design, caller_env
-from mixedrec.solver import Array, MomentEstimates, Problem, Rows, fit_moments
+from mixedrec.solver import Array, Gaussian, MomentEstimates, Problem, Rows, fit_moments
 
 
 def moments(
@@ -88,7 +87,7 @@ class MomentsResults(Fitted):
             kept=problem.scaling.kept,
             beta=estimates.beta,
             cov_beta=estimates.cov_beta,
-            scale=self.scale,
+            family=Gaussian(self.scale),
             covariances=tuple(np.array([[variance]]) for variance in variances),
             effects=tuple(effects[:, None] for effects in estimates.effects),
             counts=problem.sums.counts,
@@ -143,7 +142,3 @@ class MomentsResults(Fitted):
             f"The variance of {name} came out negative ({value:.4g}) and was set to zero."
             for name, value in negative.items()
         ]
-
-    def summary(self) -> Summary:
-        """Return the fixed effects and the variances as printable tables."""
-        return plain_summary(self)

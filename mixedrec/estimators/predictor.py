@@ -13,29 +13,16 @@ import pandas as pd
 from mixedrec.data.distributed import is_partitioned
 from mixedrec.errors import MixedrecError
 from mixedrec.formula import Spec
-from mixedrec.solver import Array, Rows, random_part
+from mixedrec.solver import Array, Family, Rows, random_part
 
 Bounds = tuple[float | None, float | None] | None
 
 
-@dataclass(frozen=True)
-class Family:
-    """The distribution of the response, and the link between its mean and x'beta + z'b."""
-
-    name: str
-    link: str
-
-    def mean(self, linear: Array) -> Array:
-        """Convert from the link scale to the response's."""
-        return linear
-
-
-GAUSSIAN = Family("gaussian", "identity")
-
-
 def linear_predictor(rows: Rows, beta: Array, effects: Sequence[Array]) -> Array:
-    """Return X beta, plus Z b for each factor in ``rows``. An unseen level adds nothing."""
+    """Return the offset and X beta, plus Z b for each factor in ``rows``. An unseen level adds nothing."""
     values = rows.x[:, 0] * beta[0] if len(beta) == 1 else rows.x @ beta
+    if rows.offset is not None:
+        values += rows.offset
     for z, effect in zip(rows.z, effects, strict=False):
         values += random_part(z, effect)
     return values
@@ -73,6 +60,14 @@ class Predictor:
     spec: Spec
     beta: Array
     effects: tuple[Array, ...]
+    family: Family
+
+    def linear(self, rows: Rows, random: bool = True) -> Array:
+        return linear_predictor(rows, self.beta, self.effects if random else ())
+
+    def mean(self, rows: Rows, random: bool = True, bounds: Bounds = None) -> Array:
+        """Return the expected responses."""
+        return clip(self.family.mean(self.linear(rows, random)), bounds)
 
     def predict(self, new: Any, random: bool = True, bounds: Bounds = None) -> pd.Series:
         if is_partitioned(new):
@@ -80,5 +75,4 @@ class Predictor:
 
             each = partial(self.predict, random=random, bounds=bounds)
             return predict_partitioned(each, self.spec, random, new)
-        rows = self.spec.encode(new, random=random)
-        return labelled(clip(linear_predictor(rows, self.beta, self.effects), bounds), new)
+        return labelled(self.mean(self.spec.encode(new, random=random), random, bounds), new)

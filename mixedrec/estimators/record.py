@@ -11,9 +11,9 @@ import numpy as np
 
 from mixedrec.data.roles import name_meant
 from mixedrec.errors import MixedrecError
-from mixedrec.estimators.predictor import GAUSSIAN, Family, Predictor
+from mixedrec.estimators.predictor import Predictor
 from mixedrec.formula import Spec
-from mixedrec.solver import Array, Codes, Problem, Rows
+from mixedrec.solver import Array, Codes, Family, Problem, Rows
 from mixedrec.text import list_names
 
 
@@ -26,6 +26,8 @@ class Record:
     method : {"REML", "ML", "moments"}
     kept
         The fixed columns that are not aliased; ``beta`` and ``cov_beta`` are for those.
+    family
+        The distribution of the response, with its own parameters, such as the residual variance.
     covariances, effects, counts
         (k, k), (levels, k), and the rows of each level.
     random_by_default
@@ -43,7 +45,7 @@ class Record:
     kept: Codes
     beta: Array
     cov_beta: Array
-    scale: float
+    family: Family
     covariances: tuple[Array, ...]
     effects: tuple[Array, ...]
     counts: tuple[Codes, ...]
@@ -51,9 +53,13 @@ class Record:
     n_dropped: int
     random_by_default: bool = True
     observed_range: tuple[float, float] | None = None
-    family: Family = GAUSSIAN
     n_folded: tuple[int, ...] = ()
     facts: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def scale(self) -> float:
+        """The noise variance on the link scale, at weight 1 and a linear predictor of 0."""
+        return float(self.family.noise_variance(0.0, None))
 
     @cached_property
     def fixed_names(self) -> list[str]:
@@ -63,7 +69,7 @@ class Record:
     def predictor(self) -> Predictor:
         beta = np.zeros(self.spec.fixed.width)
         beta[self.kept] = self.beta
-        return Predictor(self.spec, beta, self.effects)
+        return Predictor(self.spec, beta, self.effects, self.family)
 
     def factor_index(self, group: str | None) -> int:
         """Return the position of the factor with this name or role; None will do where there is only one."""

@@ -6,7 +6,7 @@ import html
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import zip_longest
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,12 +14,9 @@ from statsmodels.iolib import summary2
 
 from mixedrec import text as escape
 from mixedrec.errors import MixedrecError
+from mixedrec.estimators.record import Record
 from mixedrec.inference.variances import shares_on_own_rows, variance_table
 from mixedrec.markup import TextTable
-
-if TYPE_CHECKING:
-    from mixedrec.estimators.fitted import Fitted, Record
-    from mixedrec.estimators.mixed.results import MixedLMResults
 
 _LEAST_WIDTH = 64
 _TESTS = {"satterthwaite": "Satterthwaite", "kenward-roger": "Kenward-Roger", "normal": "normal"}
@@ -77,7 +74,7 @@ def _styled(values: Iterable[float], style: str) -> list[str]:
     return [format(value, style) if np.isfinite(value) else "" for value in values]
 
 
-def _renamed(given: Sequence[str] | None, names: list[str], option: str) -> list[str]:
+def renamed(given: Sequence[str] | None, names: list[str], option: str) -> list[str]:
     if given is not None and len(given) != len(names):
         raise MixedrecError(f"{option} should be a list of length {len(names)}, not {len(given)}.")
     return names if given is None else list(given)
@@ -117,59 +114,57 @@ def _random_table(record: Record, variances: pd.DataFrame) -> pd.DataFrame:
 
 
 def _assemble(
-    fitted: Fitted, title: str, facts: np.ndarray, fixed: pd.DataFrame, variances: pd.DataFrame
+    record: Record,
+    notes: list[str],
+    title: str,
+    facts: np.ndarray,
+    fixed: pd.DataFrame,
+    variances: pd.DataFrame,
 ) -> Summary:
-    summary, formula = Summary(), fitted.record.spec.formula
+    summary, formula = Summary(), record.spec.formula
     summary.add_title(title)
     summary.add_array(facts, align="l")
     summary.add_df(fixed)
-    summary.add_df(_random_table(fitted.record, variances))
-    for text in [f"Formula: {formula}"] * (formula is not None) + fitted.notes:
+    summary.add_df(_random_table(record, variances))
+    for text in [f"Formula: {formula}"] * (formula is not None) + notes:
         summary.add_text(text)
     return summary
 
 
-def mixed_summary(
-    results: MixedLMResults,
-    yname: str | None,
-    xname_fe: Sequence[str] | None,
-    xname_re: Sequence[str] | None,
-    title: str | None,
+def tested_summary(
+    record: Record,
+    notes: list[str],
+    title: str,
+    response: str | None,
+    tests: pd.DataFrame,
+    variances: pd.DataFrame,
+    method: str,
     alpha: float,
-    ddf: str | None,
 ) -> Summary:
-    record, method = results.record, results.ddf_method(ddf)
-    tests = results.tester(method).t_tests(np.eye(results.k_fe), alpha=alpha)
+    """`tests` is a ``coef_table``; a row with only an estimate and an se is shown without a test."""
     letter, se = "z" if method == "normal" else "t", tests["se"]
-    columns: dict[str, Any] = {"Coef.": _numbers(tests["estimate"], se), "Std.Err.": _numbers(se)}
+    columns: dict[str, Any] = {
+        "Coef.": _numbers(tests["estimate"], se.where(tests["t"].notna())),
+        "Std.Err.": _numbers(se),
+    }
     if method != "normal":
         columns["df"] = _styled(tests["df"], ".1f")
     columns[letter] = _styled(tests["t"], ".3f")
     columns[f"P>|{letter}|"] = ["<0.0001" if p < 1e-4 else _styled([p], ".4f")[0] for p in tests["p"]]
     columns[f"[{alpha / 2:g}"] = _numbers(tests["lower"], se)
     columns[f"{1 - alpha / 2:g}]"] = _numbers(tests["upper"], se)
-    names = _renamed(xname_fe, record.fixed_names, "xname_fe")
-    # Scripts written for statsmodels look for the variances in this table.
-    if record.spec.group_name is not None or xname_re is not None:
-        others = _renamed(xname_re, results.model.packing.names, "xname_re")
-        variances = results.scale * results.params[results.k_fe :]
-        cells = {"Coef.": _numbers(variances), "Std.Err.": _numbers(results.bse_re)}
-        columns = {name: own + cells.get(name, [""] * len(others)) for name, own in columns.items()}
-        names = names + others
-    facts = _facts(record, yname, {"Tests": _TESTS[method]})
-    title = "Mixed Linear Model Regression Results" if title is None else title
-    return _assemble(results, title, facts, pd.DataFrame(columns, names), results.variance_table())
+    facts = _facts(record, response, {"Tests": _TESTS[method]})
+    return _assemble(record, notes, title, facts, pd.DataFrame(columns, list(tests.index)), variances)
 
 
-def plain_summary(fitted: Fitted) -> Summary:
+def plain_summary(record: Record, notes: list[str]) -> Summary:
     """Summarise a fit by moments, or a loaded model, from its estimates alone."""
-    record = fitted.record
     se = np.sqrt(np.maximum(record.cov_beta.diagonal(), 0))
     fixed = pd.DataFrame({"Coef.": _numbers(record.beta, se), "Std.Err.": _numbers(se)}, record.fixed_names)
     variances = variance_table(record.spec, record.covariances, record.scale, None, None)
     # With slopes or weights, the shares depend on the rows.
-    intercepts = all(factor.names == ("Intercept",) and not factor.spread for factor in record.spec.random)
+    intercepts = all(factor.names == ("Intercept",) and not factor.is_sparse for factor in record.spec.random)
     if intercepts and record.spec.weights is None:
         variances["share"] = variances["variance"] / variances["variance"].sum()
     title = "Method of Moments" if record.method == "moments" else "Mixed Linear Model Regression"
-    return _assemble(fitted, f"{title} Results", _facts(record, None, {}), fixed, variances)
+    return _assemble(record, notes, f"{title} Results", _facts(record, None, {}), fixed, variances)

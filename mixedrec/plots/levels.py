@@ -11,9 +11,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from mixedrec.errors import MixedrecError
+from mixedrec.estimators.kinds import as_fitted
 from mixedrec.plots import canvas
 from mixedrec.plots.basic import MOST_NAMED, dot_chart
-from mixedrec.ratings.factors import record_of, user_and_item
+from mixedrec.ratings.factors import user_and_item
 from mixedrec.ratings.spread import raw_and_predicted
 
 _FEW_LEVELS = 120  # More marks than this would hide each other.
@@ -22,7 +23,7 @@ _BANDS = 16
 
 def counts(fit: Any, *, ax: Axes | None = None) -> Figure:
     """Plot, for each factor, the share of its levels that have at least so many rows."""
-    record = record_of(fit, "This plot")
+    record = as_fitted(fit, "This plot").record
     ax = canvas.axes(ax, "How much is known of each level", "Rows per level", "Levels with at least this (%)")
     low, high = min(max(n.min(), 1) for n in record.counts), max(n.max() for n in record.counts)
     grid = np.geomspace(low, high, 120).round()
@@ -140,7 +141,7 @@ def board_names(board: pd.DataFrame) -> list[str]:
 
 
 def _default_group(fit: Any) -> str:
-    spec = record_of(fit, "This plot").spec
+    spec = as_fitted(fit, "This plot").record.spec
     user, item = user_and_item(spec)
     return item or user or spec.random[0].name
 

@@ -9,10 +9,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from mixedrec.errors import MixedrecError
+from mixedrec.estimators.kinds import as_fitted
 from mixedrec.plots.basic import MOST_NAMED, curves, dot_chart
 from mixedrec.ratings import CrossValidation
 from mixedrec.ratings.comparison import METHOD_NAMES
-from mixedrec.ratings.factors import is_intercept, record_of
+from mixedrec.ratings.factors import is_intercept
 from mixedrec.ratings.spread import variance_limits
 
 
@@ -24,7 +25,7 @@ def variances(comparison: Any, *, ax: Axes | None = None) -> Figure:
     fits = getattr(comparison, "fits", {"": comparison}).values()
     parts: dict[str, pd.DataFrame] = {}
     for fit in fits:
-        record = record_of(fit, "This plot")
+        record = as_fitted(fit, "This plot").record
         if not all(map(is_intercept, record.spec.random)):
             raise MixedrecError("Variances of slopes have other units. See fit.variance_table() for them.")
         if record.method == "moments":

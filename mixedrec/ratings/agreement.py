@@ -27,6 +27,7 @@ from mixedrec.data.roles import find_roles
 from mixedrec.errors import MixedrecError
 from mixedrec.estimators import mixedlm, moments
 from mixedrec.estimators.fitted import Fitted, Record
+from mixedrec.estimators.kinds import as_fitted
 from mixedrec.formula import ratings_formula
 from mixedrec.inference.contrasts import require_level
 from mixedrec.ratings.factors import (
@@ -34,7 +35,6 @@ from mixedrec.ratings.factors import (
     is_intercept,
     level_means,
     pair_counts,
-    record_of,
     value_per_level,
 )
 from mixedrec.ratings.targets import rater_codes, target_and_rater
@@ -134,7 +134,7 @@ def reliability(
         # Where all raters agree there is no likelihood to maximise, and moments need none.
         unanimous = fit.groupby(target, observed=True)[rating].nunique().max() == 1
         fit = (moments if unanimous else mixedlm)(ratings_formula(rating, rater, target), fit).fit()
-    record, design = record_of(fit, "Reliability"), fit.design
+    record, design = as_fitted(fit, "Reliability").record, fit.design
     if sloped := [factor.name for factor in record.spec.random if not is_intercept(factor)]:
         raise MixedrecError(f"An ICC needs random intercepts only, and {sloped[0]} has a random slope.")
     target, rater = target_and_rater(design, record, target, rater)
@@ -258,12 +258,12 @@ class _Ratings:
     def _estimates(self) -> list[float]:
         """Return each factor's variance and then the residual's, by the method of the fit."""
         record = self.record
-        as_fitted = (len(self.rows), len(self.factors)) == (record.nobs, len(record.covariances))
+        unchanged = (len(self.rows), len(self.factors)) == (record.nobs, len(record.covariances))
         if record.method == "moments":
-            if as_fitted:
+            if unchanged:
                 return list(record.facts["raw_variances"])
             return fit_moments(Problem(self.rows, self.factors)).raw_variances.tolist()
-        if as_fitted:
+        if unchanged:
             covariances, scale = record.covariances, record.scale
         else:
             problem = Problem(self.rows, self.factors, record.spec.response)

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,14 +12,12 @@ import pandas as pd
 
 from mixedrec.data import encode, lookup, role_of
 from mixedrec.errors import MixedrecError, MixedrecWarning
-from mixedrec.estimators.loaded import LoadedOLS
-from mixedrec.estimators.ols import OLSResults
+from mixedrec.estimators.kinds import Fit, as_fit
 from mixedrec.estimators.traits import value_per_level
 from mixedrec.formula import Spec
 from mixedrec.formula.columns.matrix import used_columns
 from mixedrec.formula.table import Table
 from mixedrec.ratings.factors import pick_roles
-from mixedrec.ratings.rating_scale import AnyFit
 from mixedrec.solver import Array, Codes
 from mixedrec.text import list_names
 
@@ -67,13 +64,9 @@ def join_ids(known: pd.Index, others: pd.Index) -> pd.Index:
 class Catalogue:
     """The arguments are those of `recommend`."""
 
-    def __init__(self, fit: AnyFit, table: Table, users: Any, at: Mapping, user: Any, item: Any) -> None:
-        self.spec = spec = _spec_of(fit)
-        self._linear: Callable[[pd.DataFrame], pd.Series] = (
-            partial(fit.predictor.predict, unseen="mean")
-            if isinstance(fit, OLSResults | LoadedOLS)
-            else fit.record.predictor.predict
-        )
+    def __init__(self, fit: Fit, table: Table, users: Any, at: Mapping, user: Any, item: Any) -> None:
+        self.spec = spec = as_fit(fit, "recommend").spec
+        self._linear = fit.linear
         used = used_columns(spec.expressions[1:])
         known = _known_ids(spec)
         user, item = _roles(list(known), table, user, item)
@@ -136,12 +129,6 @@ class Catalogue:
         columns = (set(used_columns(term)) for term in terms)
         sides = self.users.columns.keys(), self.items.columns.keys()
         return set().union(*(own for own in columns if own & sides[0] and own & sides[1]))
-
-
-def _spec_of(fit: object) -> Spec:
-    if hasattr(fit, "fe_params") and isinstance(spec := getattr(fit, "spec", None), Spec):
-        return spec
-    raise MixedrecError("recommend needs a fitted or loaded model, such as mr.mixedlm(...).fit().")
 
 
 def _known_ids(spec: Spec) -> dict[Hashable, pd.Index]:

@@ -9,9 +9,10 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from mixedrec.estimators.kinds import as_fitted
 from mixedrec.estimators.predictor import linear_predictor
 from mixedrec.inference.variances import ON_BOUNDARY
-from mixedrec.ratings.factors import codes_of, pair_counts, record_of, user_and_item
+from mixedrec.ratings.factors import codes_of, pair_counts, user_and_item
 from mixedrec.solver import Array, components, simulate_noise
 
 _MOST_SCALE_POINTS = 25
@@ -61,7 +62,7 @@ def describe(fit: Any, user: str | None = None, item: str | None = None) -> Desc
 
     `user` and `item` name the two factors whose pairs are described, in place of the usual ones.
     """
-    record = record_of(fit, "A description")
+    record = as_fitted(fit, "A description").record
     rows, spec = fit.design.rows, record.spec
     response = pd.Series(
         {"mean": rows.y.mean(), "sd": rows.y.std(ddof=1), "min": rows.y.min(), "max": rows.y.max()}
@@ -140,7 +141,7 @@ class Diagnostics:
 
 def diagnose(fit: Any, sample: int = 100_000, seed: int = 0) -> Diagnostics:
     """Compare a fit with the Gaussian model, on at most `sample` rows."""
-    record, rng = record_of(fit, "A diagnosis"), np.random.default_rng(seed)
+    record, rng = as_fitted(fit, "A diagnosis").record, np.random.default_rng(seed)
     rows, index = fit.design.rows, fit.design.index
     if len(rows) > sample:
         at = np.sort(rng.choice(len(rows), sample, replace=False))

@@ -12,7 +12,6 @@ from scipy import sparse
 from mixedrec.data import role_of
 from mixedrec.data.roles import rater_among, target_among
 from mixedrec.errors import MixedrecError
-from mixedrec.estimators.record import Record
 from mixedrec.estimators.traits import level_means as level_means
 from mixedrec.estimators.traits import value_per_level as value_per_level
 from mixedrec.formula import RandomSpec, Spec
@@ -70,14 +69,6 @@ def pair_counts(fit: Any, first: int, second: int) -> sparse.sparray:
         return counts if first == problem.eliminated else counts.T
     shape = problem.factors[first].n_levels, problem.factors[second].n_levels
     return count_pairs(codes_of(rows, first), codes_of(rows, second), shape)
-
-
-def record_of(fit: object, what: str) -> Record:
-    """Return the estimates of a fit that has random effects."""
-    record = getattr(fit, "record", None)
-    if not isinstance(record, Record) or not record.spec.random:
-        raise MixedrecError(f"{what} needs a fit with random effects, such as mr.mixedlm(...).fit().")
-    return record
 
 
 def require_count(value: Any, name: str, least: int = 1) -> int:

@@ -21,10 +21,11 @@ from scipy.sparse.linalg import cg
 from mixedrec.data import encode, lookup
 from mixedrec.errors import ConvergenceError, MixedrecWarning
 from mixedrec.estimators.fitted import Fitted
-from mixedrec.estimators.format2 import Contents
+from mixedrec.estimators.kinds import as_fitted
 from mixedrec.estimators.loaded import LoadedModel
 from mixedrec.estimators.predictor import linear_predictor
 from mixedrec.estimators.record import Record
+from mixedrec.estimators.saving.format2 import Contents
 from mixedrec.estimators.traits import LevelTraits, level_means
 from mixedrec.estimators.uncertainty import EffectErrors, level_roots
 from mixedrec.formula import Groups, RandomSpec
@@ -33,7 +34,7 @@ from mixedrec.formula.columns.variables import ids_of
 from mixedrec.formula.designs.build import keep_rows
 from mixedrec.formula.table import Table, as_table
 from mixedrec.ratings.catalogue import join_ids
-from mixedrec.ratings.factors import codes_of, record_of
+from mixedrec.ratings.factors import codes_of
 from mixedrec.solver import Array, Codes, Membership, Rows, as_matrix, entries, flat, square_root
 
 # With more effects than this, their covariances are approximated so that the cost stays linear in the rows.
@@ -84,7 +85,7 @@ def fold_in(fit: Fitted, new_ratings: Any, *, weights: Any = None) -> FoldedIn:
     FoldedIn
         With all that a loaded model has, such as ``predict``, ``effects`` and ``save``.
     """
-    record = record_of(fit, "Folding in")
+    record = as_fitted(fit, "Folding in").record
     old, source = record.spec, as_table(new_ratings)
     weights = old.weights if weights is None else weights
     table, _, n_dropped, row_weights = keep_rows(source, old.expressions, weights, None, "drop")

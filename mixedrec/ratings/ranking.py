@@ -11,13 +11,14 @@ import pandas as pd
 from mixedrec.data import lookup
 from mixedrec.errors import MixedrecError
 from mixedrec.estimators.fitted import Fitted
+from mixedrec.estimators.kinds import as_fitted
 from mixedrec.estimators.predictor import Bounds, read_bounds
 from mixedrec.estimators.traits import LevelTraits, level_traits
 from mixedrec.formula import RandomSpec
 from mixedrec.formula.columns.grouping import find
 from mixedrec.formula.table import as_table
 from mixedrec.inference.contrasts import require_level
-from mixedrec.ratings.factors import codes_of, is_intercept, record_of, require_count, rows_of, user_and_item
+from mixedrec.ratings.factors import codes_of, is_intercept, require_count, rows_of, user_and_item
 from mixedrec.ratings.level_scores import LevelScores, slope_traits
 from mixedrec.ratings.rating_scale import to_ratings
 from mixedrec.solver import Array, Membership, Posterior
@@ -87,7 +88,7 @@ def leaderboard(
         Indexed by ID: ``n``, ``raw_mean``, ``score``, ``se``, ``rank``, ``rank_lower``, ``rank_upper``,
         ``p_top`` and the ``top_k`` to which it refers, after the labels if any.
     """
-    record = record_of(fit, "A leaderboard")
+    record = as_fitted(fit, "A leaderboard").record
     require_level(alpha)
     read_bounds(bounds)
     factor = record.factor_index(user_and_item(record.spec)[1] if group is None else group)

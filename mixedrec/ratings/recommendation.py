@@ -15,19 +15,20 @@ import pandas as pd
 from scipy import sparse
 
 from mixedrec.errors import MixedrecError
+from mixedrec.estimators.kinds import Fit
 from mixedrec.estimators.predictor import Bounds, read_bounds
 from mixedrec.formula.table import as_table, find_gaps
 from mixedrec.memory import require_memory
 from mixedrec.ratings.catalogue import Catalogue
 from mixedrec.ratings.factors import require_count
-from mixedrec.ratings.rating_scale import AnyFit, to_ratings
+from mixedrec.ratings.rating_scale import to_ratings
 from mixedrec.solver import Array, Codes
 
 _CHUNK_CELLS = 2**21
 
 
 def recommend(
-    fit: AnyFit,
+    fit: Fit,
     data: Any,
     users: Any = None,
     n: int = 10,

@@ -16,8 +16,9 @@ from scipy import special
 
 from mixedrec.errors import MixedrecError
 from mixedrec.estimators.fitted import Fitted
+from mixedrec.estimators.kinds import as_fitted
 from mixedrec.estimators.predictor import linear_predictor
-from mixedrec.ratings.factors import codes_of, is_intercept, level_means, record_of
+from mixedrec.ratings.factors import codes_of, is_intercept, level_means
 from mixedrec.solver import Problem, fit_moments, simulate_noise
 
 # Simulations for the moments' errors: the cells of X that all may cover, and limits on their number.
@@ -65,7 +66,7 @@ def raw_and_predicted(fit: Fitted, group: str | None = None) -> pd.DataFrame:
 
     Effects would not compare: moments centre them on the mean row, and likelihood on the mean level.
     """
-    record = record_of(fit, "Shrinkage")
+    record = as_fitted(fit, "Shrinkage").record
     index = record.factor_index(group)
     factor, rows = record.spec.random[index], fit.design.rows
     if not is_intercept(factor):

@@ -4,9 +4,8 @@ import sys
 from types import ModuleType
 
 from mixedrec.report.build import report
-from mixedrec.report.content import Document
 from mixedrec.report.models import table
-from mixedrec.report.writers import check_path
+from mixedrec.report.writers import Document, check_path
 
 __all__ = ["Document", "check_path", "report", "table"]
 

@@ -5,8 +5,7 @@ from __future__ import annotations
 import os
 from typing import Any
 
-from mixedrec.report.content import Document
-from mixedrec.report.writers import check_path
+from mixedrec.report.writers import Document, check_path
 
 
 def report(

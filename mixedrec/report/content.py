@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, ClassVar
 
 from mixedrec.markup import TextTable
-from mixedrec.report import writers
 
 
 @dataclass(frozen=True)
@@ -59,8 +56,8 @@ class Section:
 
 
 @dataclass(frozen=True, repr=False)
-class Document:
-    """A report or a lesson. A notebook shows it, and `write` saves it.
+class Content:
+    """All that a `Document` holds.
 
     Attributes
     ----------
@@ -86,17 +83,3 @@ class Document:
     @property
     def charts(self) -> list[Chart]:
         return [chart for block in self.blocks if isinstance(block, Figure) for chart in block.charts]
-
-    def write(self, path: str | os.PathLike[str]) -> Path:
-        """Write ``.html`` (self-contained), ``.md`` or ``.tex`` (figures in a folder beside the file)."""
-        return writers.write(self, path)
-
-    def to_html(self) -> str:
-        """Return the self-contained page."""
-        return writers.html_page(self)
-
-    def _repr_html_(self) -> str:
-        return writers.html_page(self, whole=False)
-
-    def __repr__(self) -> str:
-        return "\n".join([self.title, *(f"- {p.lead} {p.text}" for p in self.findings)])

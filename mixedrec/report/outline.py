@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from mixedrec.report import findings
-from mixedrec.report.content import Document
 from mixedrec.report.sections import (
     assumptions,
     checks,
@@ -15,6 +14,7 @@ from mixedrec.report.sections import (
     ranks,
 )
 from mixedrec.report.study import Study
+from mixedrec.report.writers import Document
 
 
 def outline(study: Study, title: str | None, source: str | None) -> Document:

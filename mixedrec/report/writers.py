@@ -8,17 +8,32 @@ import re
 import zlib
 from contextlib import ExitStack
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from mixedrec.data.output import atomic_path
 from mixedrec.errors import MixedrecError
 from mixedrec.markup import render
-
-if TYPE_CHECKING:
-    from mixedrec.report.content import Document
+from mixedrec.report.content import Content
 
 _FORMATS = {".html": "html", ".htm": "html", ".md": "markdown", ".markdown": "markdown", ".tex": "latex"}
 _IMAGES = {"markdown": "png", "latex": "pdf"}
+
+
+class Document(Content):
+    """A report or a lesson. A notebook shows it, and `write` saves it. See `Content` for its attributes."""
+
+    def write(self, path: str | os.PathLike[str]) -> Path:
+        """Write ``.html`` (self-contained), ``.md`` or ``.tex`` (figures in a folder beside the file)."""
+        return write(self, path)
+
+    def to_html(self) -> str:
+        """Return the self-contained page."""
+        return html_page(self)
+
+    def _repr_html_(self) -> str:
+        return html_page(self, whole=False)
+
+    def __repr__(self) -> str:
+        return "\n".join([self.title, *(f"- {p.lead} {p.text}" for p in self.findings)])
 
 
 def check_path(path: str | os.PathLike[str]) -> str:
@@ -40,7 +55,7 @@ def check_path(path: str | os.PathLike[str]) -> str:
     return format
 
 
-def write(document: Document, path: str | os.PathLike[str]) -> Path:
+def write(document: Content, path: str | os.PathLike[str]) -> Path:
     format, target = check_path(path), Path(path).expanduser()
     folder, files = _figure_folder(target), {}
     if format == "html":
@@ -59,7 +74,7 @@ def write(document: Document, path: str | os.PathLike[str]) -> Path:
     return target
 
 
-def html_page(document: Document, whole: bool = True) -> str:
+def html_page(document: Content, whole: bool = True) -> str:
     sources = {
         name: "data:image/svg+xml;base64," + base64.b64encode(image).decode()
         for name, image in _images(document, "svg").items()
@@ -75,7 +90,7 @@ def _figure_folder(target: Path) -> Path:
     return target.parent / f"{stem}_figures"
 
 
-def _images(document: Document, format: str) -> dict[str, bytes]:
+def _images(document: Content, format: str) -> dict[str, bytes]:
     from mixedrec.plots import canvas  # Tables alone need no matplotlib.
 
     return {chart.name: canvas.render(chart.draw, format) for chart in document.charts}

@@ -20,7 +20,8 @@ from mixedrec import plots
 from mixedrec.errors import MixedrecError
 from mixedrec.markup import TextTable
 from mixedrec.report import words
-from mixedrec.report.content import Chart, Document, Figure, Paragraph, Section
+from mixedrec.report.content import Chart, Figure, Paragraph, Section
+from mixedrec.report.writers import Document
 from mixedrec.teaching.listing import Listing, whole
 
 _MOST_TOSSES, _MOST_GAMES, _MOST_DRAWS = 100_000, 200, 5_000_000

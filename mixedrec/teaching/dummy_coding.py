@@ -7,7 +7,8 @@ from functools import partial
 import numpy as np
 
 from mixedrec import plots
-from mixedrec.report.content import Chart, Document, Figure, Paragraph, Section
+from mixedrec.report.content import Chart, Figure, Paragraph, Section
+from mixedrec.report.writers import Document
 from mixedrec.teaching.listing import Listing, whole
 
 

@@ -9,7 +9,8 @@ import pandas as pd
 from mixedrec import plots
 from mixedrec.markup import TextTable
 from mixedrec.report import words
-from mixedrec.report.content import Block, Chart, Document, Figure, Paragraph, Section
+from mixedrec.report.content import Block, Chart, Figure, Paragraph, Section
+from mixedrec.report.writers import Document
 from mixedrec.teaching.listing import Listing, whole
 
 _NOISE = 3  # Standard errors. A dozen comparisons are made, so two would be too few.

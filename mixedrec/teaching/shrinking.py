@@ -10,7 +10,8 @@ import pandas as pd
 from mixedrec import plots
 from mixedrec.markup import TextTable
 from mixedrec.report import words
-from mixedrec.report.content import Chart, Document, Figure, Paragraph, Section
+from mixedrec.report.content import Chart, Figure, Paragraph, Section
+from mixedrec.report.writers import Document
 from mixedrec.teaching.listing import Listing, whole
 
 

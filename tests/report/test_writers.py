@@ -14,7 +14,8 @@ import mixedrec as mr
 from mixedrec import text as escape
 from mixedrec.markup import TextTable
 from mixedrec.report import words
-from mixedrec.report.content import Chart, Code, Document, Figure, Paragraph, Section
+from mixedrec.report.content import Chart, Code, Figure, Paragraph, Section
+from mixedrec.report.writers import Document
 
 AWKWARD = [
     "<b>bold</b> & <i>co</i>",

@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 
 import mixedrec as mr
-from mixedrec.estimators import saving
 from mixedrec.estimators.mixed import error_sources
+from mixedrec.estimators.ols import results as ols_results
 
 RELEASED = Path(__file__).parent / "released"
 ROWS = pd.read_csv(RELEASED / "predictions.csv")
@@ -97,7 +97,7 @@ def test_use_does_not_change_the_file(data, tmp_path, solver):
 
 @pytest.mark.parametrize("limit", [10, 5000])
 def test_least_squares_saves_the_same_whether_or_not_bse_was_used(data, tmp_path, monkeypatch, limit):
-    monkeypatch.setattr(saving, "_MOST_DUMMIES_FOR_SE", limit)
+    monkeypatch.setattr(ols_results, "_MOST_DUMMIES_FOR_SE", limit)
     cold, warm = (mr.ols("rating ~ C(user) + C(item)", data).fit() for _ in range(2))
     assert warm.bse.notna().all()
     cold.save(tmp_path / "cold")

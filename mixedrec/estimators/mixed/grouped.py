@@ -12,12 +12,15 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 from scipy import sparse
+from statsmodels.regression.mixed_linear_model import VCSpec
 
 from mixedrec.estimators.mixed.packing import Packing, Piece
 from mixedrec.formula import Design, Groups
 from mixedrec.formula.columns.random import members_of
 from mixedrec.memory import require_memory
 from mixedrec.solver import Array, Codes, Membership, as_matrix, entries
+
+WAY_OUT = 'Use the default solver, without solver="statsmodels", free=, penalties or profile_re.'
 
 
 class Grouped:
@@ -126,3 +129,54 @@ class Grouped:
             covariance = scale * np.linalg.solve(np.eye(len(g)) + g @ a, g)
             found[label] = pd.DataFrame(covariance, self.names[own], self.names[own])
         return found
+
+
+def main_columns(grouped: Grouped) -> Array | None:
+    """Return statsmodels' ``exog_re``."""
+    main = grouped.packing.main
+    if main is None:
+        return None
+    values = entries(grouped.design.rows.z[main.factor])[2]
+    return np.ones((len(grouped.design.rows), 1)) if values is None else values[:, main.columns]
+
+
+def components(grouped: Grouped, row_scale: Array | None = None) -> VCSpec:
+    """Return statsmodels' ``exog_vc``, with a dense matrix for each component and group."""
+    pieces = grouped.packing.components
+    z = grouped.z if row_scale is None else (grouped.z * row_scale[:, None]).tocsr()
+    rows = [z[own] for own in grouped.members] if pieces else []
+    columns = [grouped.columns_of(piece) for piece in pieces]
+    labels = [[[name.partition("[")[2][:-1] for name in grouped.names[c]] for c in own] for own in columns]
+    matrices = [[part[:, c].toarray() for part, c in zip(rows, own, strict=True)] for own in columns]
+    return VCSpec([piece.names[0] for piece in pieces], labels, matrices)
+
+
+class LazyComponents(VCSpec):
+    """A ``VCSpec`` whose dense matrices are built only if they are asked for."""
+
+    def __init__(self, grouped: Grouped) -> None:
+        self._grouped = grouped
+        self.names = [piece.names[0] for piece in grouped.packing.components]
+
+    @cached_property
+    def _built(self) -> VCSpec:
+        require_room(self._grouped)
+        return components(self._grouped)
+
+    @property
+    def colnames(self) -> list:
+        return self._built.colnames
+
+    @property
+    def mats(self) -> list:
+        return self._built.mats
+
+
+def require_room(grouped: Grouped) -> None:
+    rows = np.bincount(grouped.groups.codes).astype(float)
+    own = zip(grouped.level_groups, grouped.design.spec.factors, strict=True)
+    columns = sum(np.bincount(groups, minlength=len(rows)) * float(f.width) for groups, f in own)
+    cells = (rows + columns) * columns
+    require_memory(
+        8 * (2 * cells.sum() + 4 * cells.max()), "statsmodels' dense design for this model", WAY_OUT
+    )

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 from statsmodels.regression.mixed_linear_model import MixedLMParams
 
 from mixedrec.errors import MixedrecError
+from mixedrec.estimators.mixed.base import ModelBase
 from mixedrec.solver import (
     Array,
     Criterion,
@@ -19,14 +18,11 @@ from mixedrec.solver import (
     inner,
 )
 
-if TYPE_CHECKING:
-    from mixedrec.estimators.mixed.model import MixedLM
-
 
 class Likelihood:
     """The exact likelihood at ``params``, whose fixed effects are replaced by the best if ``profile_fe``."""
 
-    def __init__(self, model: MixedLM, params: MixedLMParams, reml: bool, profile_fe: bool) -> None:
+    def __init__(self, model: ModelBase, params: MixedLMParams, reml: bool, profile_fe: bool) -> None:
         self.model, self.problem = model, model.problem
         problem = model.problem
         choose_solver(problem, "exact")
@@ -83,7 +79,7 @@ class Likelihood:
                 "Use bse, or bootstrap() for standard errors by simulation."
             )
         weights = np.ones(len(rows)) if rows.weights is None else rows.weights
-        marginal = rows.y - model.exog @ estimates.beta
+        marginal = rows.y_less_offset - model.exog @ estimates.beta
         pulled = weights * (marginal - grouped.z @ np.concatenate([b.ravel() for b in estimates.effects]))
         scores, fixed = grouped.z.T @ pulled, grouped.z.T @ (weights[:, None] * model.exog)
         parameters, scale = self.problem.parameters, estimates.scale

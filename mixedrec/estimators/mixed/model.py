@@ -5,13 +5,12 @@ from __future__ import annotations
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from statsmodels.regression import mixed_linear_model as upstream
-from statsmodels.regression.mixed_linear_model import MixedLMParams, VCSpec
+from statsmodels.regression.mixed_linear_model import MixedLMParams
 from statsmodels.tools.rng_qrng import check_random_state
 from statsmodels.tools.sm_exceptions import ConvergenceWarning, SingularMatrixWarning
 
@@ -19,10 +18,8 @@ from mixedrec.errors import MixedrecError, MixedrecWarning
 from mixedrec.estimators.inputs import prepare, problem_of
 from mixedrec.estimators.mixed import stock
 from mixedrec.estimators.mixed.arguments import STOCK_OPTIONS, read_criterion
-from mixedrec.estimators.mixed.grouped import Grouped
-from mixedrec.estimators.mixed.labels import Labels
+from mixedrec.estimators.mixed.base import ModelBase
 from mixedrec.estimators.mixed.likelihood import Likelihood
-from mixedrec.estimators.mixed.packing import Packing
 from mixedrec.estimators.mixed.results import MixedLMResults, MixedLMResultsWrapper
 from mixedrec.formula import Design, caller_env, design_from_arrays
 from mixedrec.solver import Array, Problem, check_identified, fit_gaussian, simulate_noise
@@ -31,7 +28,7 @@ from mixedrec.solver import Array, Problem, check_identified, fit_gaussian, simu
 _NEARLY_SINGULAR = 0.05
 
 
-class MixedLM(upstream.MixedLM):
+class MixedLM(ModelBase):
     """A linear mixed model with any number of crossed or nested factors.
 
     Build it with `from_formula`, also called `mixedrec.mixedlm`, or from arrays as in statsmodels. The
@@ -55,21 +52,6 @@ class MixedLM(upstream.MixedLM):
         design = design_from_arrays(endog, exog, groups, exog_re, exog_vc, weights=weights, missing=missing)
         labelled = any(isinstance(given, pd.Series | pd.DataFrame) for given in (endog, exog))
         self._adopt(design, problem_of(design), use_sqrt, labelled)
-
-    def _adopt(self, design: Design, problem: Problem, use_sqrt: bool = True, labelled: bool = True) -> None:
-        self._design: Design | None = design
-        self._problem: Problem | None = problem
-        self.spec, self.formula = design.spec, design.spec.formula
-        self.nobs = self.n_totobs = problem.n_rows
-        self.n_dropped = design.n_dropped
-        self.packing = packing = Packing(design.spec, problem.parameters, problem.n_fixed)
-        self.k_fe, self.k_re, self.k_re2, self.k_vc = packing.k_fe, packing.k_re, packing.k_re2, packing.k_vc
-        self.k_params = self.k_fe + self.k_re2
-        # vcomp then holds covariances, which have no square root.
-        self.use_sqrt = use_sqrt and not packing.extra
-        self.reml = True
-        self.data = Labels(self, labelled)
-        self.k_constant = self.data.k_constant
 
     @classmethod
     def from_design(cls, design: Design, problem: Problem | None = None) -> MixedLM:
@@ -208,88 +190,6 @@ class MixedLM(upstream.MixedLM):
         check_identified(self.problem)
         return model
 
-    @property
-    def design(self) -> Design:
-        return self._kept(self._design)
-
-    @property
-    def problem(self) -> Problem:
-        return self._kept(self._problem)
-
-    @staticmethod
-    def _kept(part: Any) -> Any:
-        if part is None:
-            raise MixedrecError("This needs the training rows, which remove_data() discarded.")
-        return part
-
-    def without_rows(self) -> MixedLM:
-        """Return a copy that keeps the names and sizes only."""
-        model = type(self).__new__(type(self))
-        model.__dict__ = {
-            k: v
-            for k, v in vars(self).items()
-            if not isinstance(getattr(type(self), k, None), cached_property)
-        }
-        model.data = Labels(model, self.data.labelled)
-        model._design = model._problem = None
-        return model
-
-    # statsmodels' per-group view of the data, built on first use.
-
-    @cached_property
-    def grouped(self) -> Grouped:
-        return Grouped(self.design, self.packing)
-
-    @property
-    def endog(self) -> Array | None:
-        return None if self._design is None else self._design.rows.y
-
-    @cached_property
-    def exog(self) -> Any:
-        if self._design is None:
-            return None
-        x = self._design.rows.x
-        return x if x.shape[1] == self.k_fe else x[:, self.problem.scaling.kept]
-
-    @property
-    def groups(self) -> np.ndarray:
-        return np.asarray(self.grouped.groups.levels)[self.grouped.groups.codes]
-
-    @property
-    def group_labels(self) -> list:
-        return self.grouped.labels
-
-    @property
-    def n_groups(self) -> int:
-        return len(self.grouped.labels)
-
-    @cached_property
-    def row_indices(self) -> dict:
-        return dict(zip(self.grouped.labels, self.grouped.members, strict=True))
-
-    @cached_property
-    def exog_re(self) -> Array | None:
-        return stock.main_columns(self.grouped)
-
-    @cached_property
-    def exog_vc(self) -> VCSpec:
-        return stock.LazyComponents(self.grouped)
-
-    @property
-    def endog_li(self) -> list[Array]:
-        return self.group_list(self.endog)
-
-    @property
-    def exog_li(self) -> list[Array]:
-        return self.group_list(self.exog)
-
-    @property
-    def exog_re_li(self) -> list[Array] | None:
-        return self.group_list(self.exog_re)
-
-    def _get_init_kwds(self) -> dict[str, Any]:
-        return {key: getattr(self, key) for key in ("groups", "exog_re", "exog_vc", "use_sqrt")}
-
     # The likelihood, for the criterion of the last call of `fit`, as in statsmodels.
 
     def _likelihood(self, params: Any, profile_fe: bool) -> Likelihood:
@@ -340,6 +240,8 @@ class MixedLM(upstream.MixedLM):
     def get_distribution(self, params: Any, scale: float, exog: Any = None) -> Distribution:
         params = self.packing.as_params(params, use_sqrt=False)
         mean = np.asarray(self.exog if exog is None else exog) @ params.fe_params
+        if (offset := self.design.rows.offset) is not None:
+            mean = mean + offset
         return Distribution(self.design, mean, [scale * g for g in self.packing.unpack(params)], scale)
 
     def predict(self, params: Any, exog: Any = None) -> Array:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import cached_property
 from os import PathLike
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,23 +16,23 @@ from statsmodels.regression import mixed_linear_model as upstream
 from mixedrec.data.distributed import is_partitioned
 from mixedrec.errors import MixedrecError
 from mixedrec.estimators.fitted import Fitted
+from mixedrec.estimators.loaded import load
 from mixedrec.estimators.mixed import error_sources, stock
-from mixedrec.estimators.mixed.inference import InferenceMethods
+from mixedrec.estimators.mixed.base import ModelBase
 from mixedrec.estimators.mixed.likelihood import Likelihood
 from mixedrec.estimators.predictor import Bounds, clip
 from mixedrec.estimators.record import Record, response_range
-from mixedrec.estimators.saving import load
+from mixedrec.estimators.summary import renamed
+from mixedrec.estimators.tested import Tested
 from mixedrec.estimators.uncertainty import EffectErrors, VarianceErrors
-from mixedrec.formula import Design
 from mixedrec.formula.table import refuse_partitioned
+from mixedrec.inference.contrasts import Tester, tester_for
 from mixedrec.inference.fit import MixedFit
-from mixedrec.solver import Array, Estimates, Rows, undetermined_factors
-
-if TYPE_CHECKING:
-    from mixedrec.estimators.mixed.model import MixedLM
+from mixedrec.inference.profile import profile_intervals
+from mixedrec.solver import Array, Estimates, Gaussian, Rows, undetermined_factors
 
 
-class MixedLMResults(InferenceMethods, Fitted, upstream.MixedLMResults):
+class MixedLMResults(Tested, upstream.MixedLMResults):
     """A fitted mixed model. Refitting its model never changes it.
 
     Attributes
@@ -49,7 +50,13 @@ class MixedLMResults(InferenceMethods, Fitted, upstream.MixedLMResults):
     # These shadow statsmodels' lazy versions, so that they can be set.
     llf = aic = bic = np.nan
 
-    def __init__(self, model: MixedLM, estimates: Estimates, use_t: bool, constrained: Any = None) -> None:
+    def __init__(
+        self,
+        model: ModelBase,
+        estimates: Estimates,
+        use_t: bool,
+        constrained: upstream.MixedLMResults | None = None,
+    ) -> None:
         """``constrained`` is statsmodels' results, where ``free=`` or a penalty was given."""
         design, problem, packing = model.design, model.problem, model.packing
         self.model = model
@@ -57,7 +64,10 @@ class MixedLMResults(InferenceMethods, Fitted, upstream.MixedLMResults):
         self._fit: MixedFit | None = MixedFit(design, problem, estimates)
         self.constrained = constrained is not None
         self.use_t = use_t and not self.constrained
-        self.freepat, self.cov_pen = (getattr(constrained, name, None) for name in ("freepat", "cov_pen"))
+        self.small_sample_ddf = "normal" if self.constrained else "satterthwaite"
+        # statsmodels' fit_regularized sets neither.
+        settings = {} if constrained is None else vars(constrained._results)
+        self.freepat, self.cov_pen = settings.get("freepat"), settings.get("cov_pen")
         self.hist: list | None = None
         self.k_fe, self.k_re, self.k_re2, self.k_vc = model.k_fe, model.k_re, model.k_re2, model.k_vc
         self.k_constant, self.use_sqrt = model.k_constant, model.use_sqrt
@@ -76,7 +86,7 @@ class MixedLMResults(InferenceMethods, Fitted, upstream.MixedLMResults):
         self.aic = 2 * (self.n_parameters - self.llf)
         self.bic = float(np.log(self.nobs) * self.n_parameters - 2 * self.llf)
         cov_beta = estimates.cov_beta
-        if self.constrained:
+        if constrained is not None:
             self.normalized_cov_params = np.asarray(constrained.cov_params()) / self.scale
             cov_beta = self.normalized_cov_params[: self.k_fe, : self.k_fe] * self.scale
         facts = ("llf", "llf_se", "aic", "bic", "converged", "is_singular", "solver")
@@ -86,7 +96,7 @@ class MixedLMResults(InferenceMethods, Fitted, upstream.MixedLMResults):
             kept=problem.scaling.kept,
             beta=estimates.beta,
             cov_beta=cov_beta,
-            scale=self.scale,
+            family=Gaussian(self.scale),
             covariances=estimates.covariances,
             effects=estimates.effects,
             counts=problem.sums.counts[: len(estimates.effects)],
@@ -109,14 +119,55 @@ class MixedLMResults(InferenceMethods, Fitted, upstream.MixedLMResults):
 
     @property
     def mixed_fit(self) -> MixedFit:
-        """The estimates together with the rows."""
         if self._fit is None:
             raise MixedrecError("This needs the training rows, which remove_data() discarded.")
         return self._fit
 
     @property
-    def design(self) -> Design:
-        return self.mixed_fit.design
+    def param_names(self) -> list[str]:
+        return self.model.data.param_names
+
+    def free_fit(self, what: str) -> MixedFit:
+        if self.constrained:
+            raise MixedrecError(f"{what} does not apply to a fit with free= or a penalty. Fit without them.")
+        return self.mixed_fit
+
+    def _new_tester(self, method: str) -> Tester:
+        if self.constrained and method == "normal":
+            return super()._new_tester(method)
+        return tester_for(self.free_fit(f"ddf={method!r}"), method)
+
+    @cached_property
+    def _variance_se(self) -> Array:
+        if not self.constrained:
+            return super()._variance_se
+        errors = np.full(len(self.params) - self.k_fe + 1, np.nan)
+        errors[self.model.packing.order] = self.scale * self.bse[self.k_fe :]
+        return errors
+
+    @property
+    def bse_re(self) -> Array:
+        """Standard errors of ``cov_re``'s lower triangle and ``vcomp``, in their units; NaN on a boundary."""
+        return self._variance_se[self.model.packing.order]
+
+    def profile_ci(self, alpha: float = 0.05, which: str | Sequence[str] | None = None) -> pd.DataFrame:
+        """Return ``lower`` and ``upper`` limits from the profile of the ML likelihood, as lme4 does.
+
+        Parameters
+        ----------
+        which : str or list of str, optional
+            Coefficients, ``"sd_Intercept|g"``, ``"cor_x.Intercept|g"`` or ``"sigma"``; or all that are
+            ``"fixed"`` or ``"random"``. The default is everything.
+        """
+        return profile_intervals(self.free_fit("profile_ci"), alpha, which)
+
+    def _shown_coefficients(self, fixed: pd.DataFrame, names: Sequence[str] | None) -> pd.DataFrame:
+        """Scripts written for statsmodels look for the variances in this table."""
+        if self.spec.group_name is None and names is None:
+            return fixed
+        variances = {"estimate": self.scale * self.params[self.k_fe :], "se": self.bse_re}
+        index = renamed(names, self.model.packing.names, "xname_re")
+        return pd.concat([fixed, pd.DataFrame(variances, index)])
 
     def level_covariances(self, factor: int) -> Array:
         if factor not in self._level_covariances:
@@ -238,12 +289,11 @@ class MixedLMResults(InferenceMethods, Fitted, upstream.MixedLMResults):
         """Let go of the rows. The summary, tests of coefficients, and all that a saved model does, remain."""
         if self._fit is None:
             return
-        self._keep_inference()
+        # Whatever is computed now is cached, and so outlives the rows.
+        _ = self.tester("normal"), self.tester(self.small_sample_ddf), self.fixed_columns, self.bse
+        _ = self._shares, self._variance_se, self.effect_errors, self.variance_errors
         for factor in range(len(self.record.effects)):
-            self.level_covariances(factor)
-            self.level_traits(factor)
-        for name in ("effect_errors", "variance_errors"):
-            getattr(self, name)
+            _ = self.level_covariances(factor), self.level_traits(factor)
         for name in ("fittedvalues", "resid", "_likelihood"):
             self.__dict__.pop(name, None)
         self.model, self._fit = self.model.without_rows(), None

@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from mixedrec.estimators.ols.numbering import Numbering
-from mixedrec.estimators.ols.predictor import NOT_ESTIMABLE, null_probes
+from mixedrec.estimators.dummies.numbering import Numbering
+from mixedrec.estimators.dummies.predictor import NOT_ESTIMABLE, null_probes
 from mixedrec.estimators.ols.robust import Errors
 from mixedrec.solver import Array, Codes, LeastSquares, Rows
 

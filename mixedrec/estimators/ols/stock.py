@@ -12,18 +12,15 @@ import pandas as pd
 from statsmodels.regression import linear_model as upstream
 
 from mixedrec.errors import MixedrecError
+from mixedrec.estimators.ols.base import ModelBase, from_stock
 from mixedrec.estimators.ols.markup import escaped_summary2
 from mixedrec.solver import Array
-
-
-def from_stock(name: str) -> Any:
-    return property(lambda self: getattr(self.stock, name), doc=f"statsmodels' ``{name}``, on `stock`.")
 
 
 class StockMethods:
     """Robust covariances, influence and other diagnostics."""
 
-    model: Any
+    model: ModelBase
     is_aliased: np.ndarray
     use_t: bool
     cov_type: str

@@ -3,23 +3,23 @@
 from __future__ import annotations
 
 import textwrap
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from statsmodels.iolib.summary import summary_params
 
 from mixedrec.errors import MixedrecError
+from mixedrec.estimators.ols.coefficients import Coefficients
 from mixedrec.estimators.ols.markup import Summary
-
-if TYPE_CHECKING:
-    from mixedrec.estimators.ols.results import OLSResults
 
 _ALL_SHOWN = 60
 _SHOWN_PER_TERM = 5
 
 
-def summarise(fit: OLSResults, yname: Any, xname: Any, title: Any, alpha: float, slim: bool) -> Summary:
-    fixed, notes = fit.design.spec.fixed, fit.notes
+def summarise(
+    fit: Coefficients, notes: list[str], yname: Any, xname: Any, title: Any, alpha: float, slim: bool
+) -> Summary:
+    fixed = fit.design.spec.fixed
     if xname is not None and len(xname) != fixed.width:
         raise MixedrecError(f"xname should be a list of length {fixed.width}, not {len(xname)}.")
     shown: list[int] = []

@@ -12,14 +12,13 @@ import pandas as pd
 from scipy import sparse
 
 from mixedrec.errors import MixedrecError
-from mixedrec.estimators.archive import write_archive
-from mixedrec.estimators.predictor import GAUSSIAN, Family
 from mixedrec.estimators.record import Record
+from mixedrec.estimators.saving.archive import write_archive
 from mixedrec.estimators.traits import LevelTraits
 from mixedrec.estimators.uncertainty import EffectErrors, VarianceErrors
 from mixedrec.formula import Spec
 from mixedrec.formula.saving.values import dump, restore
-from mixedrec.solver import Array, Membership
+from mixedrec.solver import Array, Family, Gaussian, Membership
 
 FORMAT = 2
 # The "fit" part of a file, with its arrays in place.
@@ -74,19 +73,19 @@ def common_parts(
     method: str,
     nobs: int,
     n_dropped: int,
-    scale: float,
+    family: Family,
     observed_range: tuple[float, float] | None,
     statistics: Mapping[str, Any],
     notes: Sequence[str],
-    family: Family = GAUSSIAN,
 ) -> Tree:
     """Return the parts that the files of all estimators have."""
+    assert isinstance(family, Gaussian)
     return {
         "method": method,
         "family": {"name": family.name, "link": family.link},
         "rows": {"used": nobs, "dropped": n_dropped},
         "response": {"range": observed_range, "categories": None},
-        "parameters": {"residual_variance": scale},
+        "parameters": {"residual_variance": family.scale},
         "noise": None,
         "latent": None,
         "statistics": statistics,
@@ -94,14 +93,15 @@ def common_parts(
     }
 
 
-def require_known(tree: Tree) -> None:
-    """Refuse a model with parts that this version would ignore, and so predict wrongly without."""
-    family = Family(tree["family"]["name"], tree["family"]["link"])
-    unknown = [f"the {family.name} family with the {family.link} link"] * (family != GAUSSIAN)
+def read_family(tree: Tree) -> Family:
+    """Also refuse a model with parts that this version would ignore, and so predict wrongly without."""
+    kind, link = tree["family"]["name"], tree["family"]["link"]
+    unknown = [f"the {kind} family with the {link} link"] * ((kind, link) != ("gaussian", "identity"))
     unknown += [f"a {name} part" for name in ("noise", "latent") if tree[name] is not None]
     unknown += [f"the parameter {name}" for name in tree["parameters"] if name != "residual_variance"]
     if unknown:
         raise MixedrecError(f"it has {unknown[0]}, which this version cannot use. Upgrade mixedrec.")
+    return Gaussian(tree["parameters"]["residual_variance"])
 
 
 def read_range(tree: Tree) -> tuple[float, float] | None:
@@ -120,8 +120,8 @@ def checked(array: Any, shape: tuple[int, ...], kinds: str = "f") -> Any:
 
 def from_contents(contents: Contents) -> Tree:
     record, errors, variances = contents.record, contents.effect_errors, contents.variance_errors
-    sizes = record.nobs, record.n_dropped, record.scale, record.observed_range
-    tree = common_parts(record.method, *sizes, record.facts, contents.notes, record.family)
+    sizes = record.nobs, record.n_dropped, record.family, record.observed_range
+    tree = common_parts(record.method, *sizes, record.facts, contents.notes)
     tree["predicts_random"] = record.random_by_default
     tree["fixed"] = {"columns": record.kept, "estimates": record.beta, "covariance": record.cov_beta}
     tree["factors"] = [
@@ -170,7 +170,7 @@ def to_contents(spec: Spec, tree: Tree) -> Contents:
         kept=checked(fixed["columns"], (p,), "iu"),
         beta=checked(fixed["estimates"], (p,)),
         cov_beta=checked(fixed["covariance"], (p, p)),
-        scale=tree["parameters"]["residual_variance"],
+        family=read_family(tree),
         covariances=tuple(checked(own["covariance"], (k, k)) for own, _, k in factors),
         effects=tuple(checked(own["effects"], (n, k)) for own, n, k in factors),
         counts=tuple(checked(own["counts"], (n,), "iu") for own, n, _ in factors),

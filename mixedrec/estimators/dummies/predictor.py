@@ -11,7 +11,7 @@ from scipy import sparse
 from scipy.sparse.linalg import spsolve
 
 from mixedrec.errors import MixedrecError
-from mixedrec.estimators.ols.numbering import Numbering
+from mixedrec.estimators.dummies.numbering import Numbering
 from mixedrec.estimators.predictor import Bounds, clip, labelled
 from mixedrec.formula import UnseenLevel
 from mixedrec.solver import Array, Codes, LeastSquares, Membership, Rows, random_part

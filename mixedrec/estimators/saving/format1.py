@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from mixedrec.estimators.format2 import Tree, common_parts
+from mixedrec.estimators.saving.format2 import Tree, common_parts
 from mixedrec.formula import Spec
 from mixedrec.formula.saving.values import restore
+from mixedrec.solver import Gaussian
 
 
 def migrate(spec: Spec, fit: dict[str, Any], arrays: Mapping[str, np.ndarray]) -> Tree:
@@ -18,7 +19,7 @@ def migrate(spec: Spec, fit: dict[str, Any], arrays: Mapping[str, np.ndarray]) -
     facts = dict(old["facts"])
     if old["method"] == "OLS":
         nobs, n_dropped, scale = (facts.pop(name) for name in ("nobs", "n_dropped", "scale"))
-        return common_parts("OLS", nobs, n_dropped, scale, None, facts, old["notes"]) | {
+        return common_parts("OLS", nobs, n_dropped, Gaussian(scale), None, facts, old["notes"]) | {
             "fixed": {"estimates": old["params"], "se": old["bse"]},
             "solution": dict(zip(("values", "shares", "null_vectors"), old["predictor"], strict=True)),
             "factors": [
@@ -30,7 +31,7 @@ def migrate(spec: Spec, fit: dict[str, Any], arrays: Mapping[str, np.ndarray]) -
         spec.random, old["covariances"], old["effects"], old["level_covariances"], old["counts"], strict=True
     )
     return common_parts(
-        old["method"], old["nobs"], old["n_dropped"], old["scale"], None, facts, old["notes"]
+        old["method"], old["nobs"], old["n_dropped"], Gaussian(old["scale"]), None, facts, old["notes"]
     ) | {
         "predicts_random": old["random_by_default"],
         "fixed": {"columns": old["kept"], "estimates": old["beta"], "covariance": old["cov_beta"]},

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
@@ -12,21 +12,41 @@ from statsmodels.stats.contrast import ContrastResults, MultiCompResult, WaldTes
 from statsmodels.stats.multitest import multipletests
 
 from mixedrec.errors import MixedrecError
+from mixedrec.estimators.record import Record
 from mixedrec.formula import linear_constraint
-from mixedrec.inference.contrasts import normal_tester
+from mixedrec.inference.contrasts import Tester
+from mixedrec.inference.estimable import FixedColumns
 from mixedrec.solver import Array
 from mixedrec.text import list_names
 
-if TYPE_CHECKING:
-    from mixedrec.estimators.mixed.results import MixedLMResults
+
+class Testable(Protocol):
+    """The part of `Tested` that hypotheses rest on."""
+
+    record: Record
+    params: Array
+    k_fe: int
+    small_sample_ddf: str
+
+    @property
+    def param_names(self) -> list[str]: ...
+
+    @property
+    def fixed_columns(self) -> FixedColumns: ...
+
+    def parameter_tester(self) -> Tester: ...
+
+    def ddf_method(self, ddf: str | None = None) -> str: ...
+
+    def tester(self, ddf: str | None = None) -> Tester: ...
 
 
-def read_hypothesis(results: MixedLMResults, given: Any, variances: bool = True) -> tuple[Array, Array]:
+def read_hypothesis(results: Testable, given: Any, variances: bool = True) -> tuple[Array, Array]:
     """Return rows with a column for each of ``params``, and their values under the hypothesis.
 
     ``variances`` says whether an array may involve them; in statsmodels' ``t_test`` it may not.
     """
-    names, k = results.model.data.param_names, results.k_fe
+    names, k = results.param_names, results.k_fe
     paired = isinstance(given, tuple) and len(given) == 2
     matrix = given[0] if paired else given
     if isinstance(matrix, pd.Series | pd.DataFrame):
@@ -47,22 +67,22 @@ def read_hypothesis(results: MixedLMResults, given: Any, variances: bool = True)
 
 
 def parameter_tests(
-    results: MixedLMResults, rows: Array, values: Array, ddf: str | None, alpha: float = 0.05
+    results: Testable, rows: Array, values: Array, ddf: str | None, alpha: float = 0.05
 ) -> dict[str, Array]:
     """Test rows on all of ``params``. Those that involve a variance are normal."""
     k = results.k_fe
     tests = results.tester(ddf).t_tests(rows[:, :k], values, alpha)
     if (mixed := rows[:, k:].any(axis=1)).any():
-        tester = normal_tester(results.params, results.cov_params())
+        tester = results.parameter_tester()
         for name, column in tester.t_tests(rows[mixed], values[mixed], alpha).items():
             tests[name][mixed] = column
     return tests
 
 
-def choose_ddf(results: MixedLMResults, ddf: str | None, small_sample: bool | None, option: str) -> str:
+def choose_ddf(results: Testable, ddf: str | None, small_sample: bool | None, option: str) -> str:
     """Reconcile ``ddf`` with statsmodels' ``use_t`` or ``use_f``."""
     if ddf is None and small_sample is not None:
-        ddf = "satterthwaite" if small_sample and not results.constrained else "normal"
+        ddf = results.small_sample_ddf if small_sample else "normal"
     method = results.ddf_method(ddf)
     if small_sample is False and method != "normal":
         raise MixedrecError(f"{option}=False contradicts ddf={ddf!r}. Give one of them.")
@@ -77,7 +97,7 @@ def contrast_results(tests: dict[str, Array], method: str) -> ContrastResults:
 
 
 def wald_test(
-    results: MixedLMResults, given: Any, use_f: bool | None, ddf: str | None, scalar: bool, **own: Any
+    results: Testable, given: Any, use_f: bool | None, ddf: str | None, scalar: bool, **own: Any
 ) -> ContrastResults:
     """``own`` holds statsmodels' ``cov_p``, ``invcov`` and ``df_constraints``."""
     rows, values = read_hypothesis(results, given)
@@ -91,7 +111,7 @@ def wald_test(
             results, (rows, values), use_f=bool(use_f), scalar=scalar, **own
         )
     if about_variances:
-        method, test = "normal", normal_tester(results.params, results.cov_params()).f_test(rows, values)
+        method, test = "normal", results.parameter_tester().f_test(rows, values)
     else:
         method = choose_ddf(results, ddf, False if use_f is False else None, "use_f")
         rows = rows[:, : results.k_fe]
@@ -109,7 +129,7 @@ def wald_test(
 
 
 def wald_test_terms(
-    results: MixedLMResults, skip_single: bool, extra: Any, combine: Any, scalar: bool, ddf: str | None
+    results: Testable, skip_single: bool, extra: Any, combine: Any, scalar: bool, ddf: str | None
 ) -> WaldTestResults:
     record, method = results.record, results.ddf_method(ddf)
     identity = np.eye(record.spec.fixed.width)[:, record.kept]
@@ -132,7 +152,7 @@ def wald_test_terms(
 
 
 def t_test_pairwise(
-    results: MixedLMResults, term_name: str, method: Any, alpha: float, labels: Any, ddf: str | None
+    results: Testable, term_name: str, method: Any, alpha: float, labels: Any, ddf: str | None
 ) -> MultiCompResult:
     fixed, ddf = results.record.spec.fixed, results.ddf_method(ddf)
     factors = {term.name: term for term in fixed.terms if term.categorical == (True,)}

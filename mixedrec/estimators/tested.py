@@ -1,47 +1,66 @@
-"""The results' methods for tests and intervals. Each delegates to the inference package."""
+"""Tests and intervals for fits of any family. Each method delegates to the inference package."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from mixedrec.errors import MixedrecError
-from mixedrec.estimators.mixed import hypotheses
-from mixedrec.estimators.summary import Summary, mixed_summary
+from mixedrec.estimators import hypotheses
+from mixedrec.estimators.fitted import Fitted
+from mixedrec.estimators.summary import Summary, renamed, tested_summary
+from mixedrec.formula import Design
 from mixedrec.inference import variances
-from mixedrec.inference.contrasts import METHODS, Tester, normal_tester, tester_for
+from mixedrec.inference.bootstrap import Bootstrap, bootstrap
+from mixedrec.inference.contrasts import METHODS, Tester, normal_tester
 from mixedrec.inference.estimable import FixedColumns
+from mixedrec.inference.fit import MixedFit
 from mixedrec.inference.means import MarginalMeans, marginal_means
 from mixedrec.inference.type3 import type3_table
 from mixedrec.solver import Array
 from mixedrec.text import list_names
 
-if TYPE_CHECKING:
-    from mixedrec.estimators.record import Record
-    from mixedrec.inference.bootstrap import Bootstrap
-    from mixedrec.inference.fit import MixedFit
 
+class Tested(Fitted):
+    """A fit by likelihood, of any family: tests, marginal means, the bootstrap and the summary.
 
-class InferenceMethods:
-    """Everywhere, ``ddf`` is "satterthwaite" (the default), "kenward-roger" or "normal".
+    A subclass sets the attributes below, and supplies `mixed_fit`, `param_names` and ``cov_params()``. Its
+    tests are normal unless it also supplies `_new_tester`.
 
-    After ``fit(use_t=False)``, and for a constrained fit, the default is "normal".
+    Everywhere, ``ddf`` is "satterthwaite", "kenward-roger" or "normal". The default is "satterthwaite" for a
+    Gaussian fit, except after ``fit(use_t=False)`` and for a constrained one.
+
+    Attributes
+    ----------
+    params : ndarray
+        The ``k_fe`` fixed effects, and then all other parameters.
+    use_t, small_sample_ddf
+        Whether tests allow for small samples by default, and the method by which they do.
     """
 
-    if TYPE_CHECKING:
-        record: Record
-        model: Any
-        params: Array
-        constrained: bool
-        use_t: bool
-        k_fe: int
+    params: Array
+    k_fe: int
+    cov_params: Callable[[], Array]
+    use_t = False
+    small_sample_ddf = "normal"
+    _title = "Mixed Linear Model Regression Results"
 
-        @property
-        def mixed_fit(self) -> MixedFit: ...
+    @property
+    def mixed_fit(self) -> MixedFit:
+        """The estimates together with the rows."""
+        raise NotImplementedError
+
+    @property
+    def param_names(self) -> list[str]:
+        raise NotImplementedError
+
+    @property
+    def design(self) -> Design:
+        return self.mixed_fit.design
 
     # What the tests need is kept without the rows, so that it outlives remove_data().
 
@@ -58,30 +77,17 @@ class InferenceMethods:
         return variances.term_shares(self.mixed_fit)
 
     @cached_property
-    def _variance_se(self: Any) -> Array:
-        if not self.constrained:
-            return variances.variance_errors(self.mixed_fit)
-        errors = np.full(len(self.params) - self.k_fe + 1, np.nan)
-        errors[self.model.packing.order] = self.scale * self.bse[self.k_fe :]
-        return errors
-
-    def _keep_inference(self: Any) -> None:
-        """Compute all that should work without the rows."""
-        self.tester("normal")
-        self.tester("normal" if self.constrained else "satterthwaite")
-        for name in ("fixed_columns", "_shares", "_variance_se", "bse"):
-            getattr(self, name)
+    def _variance_se(self) -> Array:
+        return variances.variance_errors(self.mixed_fit)
 
     def free_fit(self, what: str) -> MixedFit:
-        """Return `mixed_fit`, or refuse ``what`` if the fit is constrained."""
-        if self.constrained:
-            raise MixedrecError(f"{what} does not apply to a fit with free= or a penalty. Fit without them.")
+        """Return `mixed_fit`, or refuse ``what`` if the fit is not a plain maximum of the likelihood."""
         return self.mixed_fit
 
     def ddf_method(self, ddf: str | None = None) -> str:
         """Return the method that ``ddf`` names, or this fit's default."""
         if ddf is None:
-            return "satterthwaite" if self.use_t else "normal"
+            return self.small_sample_ddf if self.use_t else "normal"
         if (method := str(ddf).lower().replace("_", "-")) not in METHODS:
             raise MixedrecError(f"ddf must be one of {list_names(METHODS)}, not {ddf!r}.")
         return method
@@ -90,18 +96,23 @@ class InferenceMethods:
         """Return the object through which every test of the fixed effects goes."""
         method = self.ddf_method(ddf)
         if method not in self._testers:
-            self._testers[method] = (
-                normal_tester(self.record.beta, self.record.cov_beta)
-                if self.constrained and method == "normal"
-                else tester_for(self.free_fit(f"ddf={method!r}"), method)
-            )
+            self._testers[method] = self._new_tester(method)
         return self._testers[method]
+
+    def _new_tester(self, method: str) -> Tester:
+        if method != "normal":
+            raise MixedrecError(f"ddf={method!r} is for Gaussian fits. Leave ddf out, for normal tests.")
+        return normal_tester(self.record.beta, self.record.cov_beta)
+
+    def parameter_tester(self) -> Tester:
+        """Return normal tests of all of ``params``."""
+        return normal_tester(self.params, self.cov_params())
 
     def coef_table(self, ddf: str | None = None, alpha: float = 0.05) -> pd.DataFrame:
         """Return each fixed effect's estimate, se, df, t, p, lower and upper."""
         return self.tester(ddf).table(np.eye(self.k_fe), self.record.fixed_names, alpha)
 
-    def _each_parameter(self: Any, ddf: str | None = None, alpha: float = 0.05) -> dict[str, Array]:
+    def _each_parameter(self, ddf: str | None = None, alpha: float = 0.05) -> dict[str, Array]:
         size = len(self.params)
         return hypotheses.parameter_tests(self, np.eye(size), np.zeros(size), ddf, alpha)
 
@@ -120,7 +131,7 @@ class InferenceMethods:
         tests = self._each_parameter(ddf, alpha)
         return np.column_stack([tests["lower"], tests["upper"]])
 
-    def t_test(self: Any, r_matrix: Any, use_t: bool | None = None, *, ddf: str | None = None) -> Any:
+    def t_test(self, r_matrix: Any, use_t: bool | None = None, *, ddf: str | None = None) -> Any:
         """Test each contrast: text such as ``"a = b"``, or rows on ``fe_params``, which zeros may pad."""
         method = hypotheses.choose_ddf(self, ddf, use_t, "use_t")
         rows, values = hypotheses.read_hypothesis(self, r_matrix, variances=False)
@@ -132,7 +143,7 @@ class InferenceMethods:
         return self.wald_test(r_matrix, cov_p, invcov, use_f=True, ddf=ddf)
 
     def wald_test(
-        self: Any,
+        self,
         r_matrix: Any,
         cov_p: Any = None,
         invcov: Any = None,
@@ -147,7 +158,7 @@ class InferenceMethods:
         return hypotheses.wald_test(self, r_matrix, use_f, ddf, scalar, **own)
 
     def wald_test_terms(
-        self: Any,
+        self,
         skip_single: bool = False,
         extra_constraints: Any = None,
         combine_terms: Sequence[str] | None = None,
@@ -159,7 +170,7 @@ class InferenceMethods:
         return hypotheses.wald_test_terms(self, skip_single, extra_constraints, combine_terms, scalar, ddf)
 
     def t_test_pairwise(
-        self: Any,
+        self,
         term_name: str,
         method: str | list[str] = "hs",
         alpha: float = 0.05,
@@ -194,11 +205,6 @@ class InferenceMethods:
         design = self.mixed_fit.design
         return marginal_means(design, self.tester(ddf), self.fixed_columns, specs, by, at, alpha)
 
-    @property
-    def bse_re(self) -> Array:
-        """Standard errors of ``cov_re``'s lower triangle and ``vcomp``, in their units; NaN on a boundary."""
-        return self._variance_se[self.model.packing.order]
-
     def variance_table(self) -> pd.DataFrame:
         """Return every variance, by group and term, with its se, sd, share and correlations.
 
@@ -217,19 +223,6 @@ class InferenceMethods:
     def r2(self) -> pd.Series:
         """Return the share of variance in the fixed effects (marginal), and in all effects (conditional)."""
         return variances.r_squared(self.mixed_fit)
-
-    def profile_ci(self, alpha: float = 0.05, which: str | Sequence[str] | None = None) -> pd.DataFrame:
-        """Return ``lower`` and ``upper`` limits from the profile of the ML likelihood, as lme4 does.
-
-        Parameters
-        ----------
-        which : str or list of str, optional
-            Coefficients, ``"sd_Intercept|g"``, ``"cor_x.Intercept|g"`` or ``"sigma"``; or all that are
-            ``"fixed"`` or ``"random"``. The default is everything.
-        """
-        from mixedrec.inference.profile import profile_intervals
-
-        return profile_intervals(self.free_fit("profile_ci"), alpha, which)
 
     def bootstrap(
         self,
@@ -251,8 +244,6 @@ class InferenceMethods:
         n_jobs : int, optional
             Processes to use, or -1 for all cores. By default all are used if the work repays starting them.
         """
-        from mixedrec.inference.bootstrap import bootstrap
-
         if (n is not None and nrep is not None) or (seed is not None and rng is not None):
             raise MixedrecError("nrep is another name for n, and rng for seed. Give one of each pair.")
         count = next(value for value in (n, nrep, 1000) if value is not None)
@@ -260,7 +251,7 @@ class InferenceMethods:
         return bootstrap(self.free_fit("bootstrap"), count, seed, n_jobs)
 
     def summary(
-        self: Any,
+        self,
         yname: str | None = None,
         xname_fe: Sequence[str] | None = None,
         xname_re: Sequence[str] | None = None,
@@ -270,4 +261,11 @@ class InferenceMethods:
         ddf: str | None = None,
     ) -> Summary:
         """Return printable tables of the fit. The names replace those of the response and of ``params``."""
-        return mixed_summary(self, yname, xname_fe, xname_re, title, alpha, ddf)
+        tests = self._shown_coefficients(self.coef_table(ddf, alpha), xname_re)
+        tests.index = [*renamed(xname_fe, self.record.fixed_names, "xname_fe"), *tests.index[self.k_fe :]]
+        title, tables = self._title if title is None else title, (tests, self.variance_table())
+        return tested_summary(self.record, self.notes, title, yname, *tables, self.ddf_method(ddf), alpha)
+
+    def _shown_coefficients(self, fixed: pd.DataFrame, names: Sequence[str] | None) -> pd.DataFrame:
+        """Return the summary's first table, to which a subclass may add rows, under `names` if given."""
+        return fixed

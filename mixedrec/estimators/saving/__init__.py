@@ -1,0 +1,1 @@
+"""The files of saved models, as plain trees. Nothing here knows a results class."""
