@@ -58,8 +58,8 @@ def test_wrong_least_squares_fails(data, monkeypatch):
 
 
 def test_wrong_likelihood_fails(data, monkeypatch):
-    real = model.run_solver
-    monkeypatch.setattr(model, "run_solver", lambda *a, **k: replace(e := real(*a, **k), llf=e.llf + 1e-4))
+    real = model.fit_gaussian
+    monkeypatch.setattr(model, "fit_gaussian", lambda *a, **k: replace(e := real(*a, **k), llf=e.llf + 1e-4))
     assert failures(data) == [4, 6]
 
 
@@ -71,8 +71,8 @@ def test_stopping_short_fails(data, monkeypatch):
         point = Criterion(problem, reml)(real(problem, reml=reml).relative * 1.1)
         return estimates_at(point, point.deviance, 0.0, "exact", True, 1)
 
-    real = model.run_solver
-    monkeypatch.setattr(model, "run_solver", short)
+    real = model.fit_gaussian
+    monkeypatch.setattr(model, "fit_gaussian", short)
     assert failures(data) == [5, 7]
 
 
