@@ -43,6 +43,19 @@ def test_other_functions_get_our_spelling(data, term, ours):
         build_design(f"y ~ {term} + (1 | g)", data)
 
 
+@pytest.mark.parametrize(
+    "term",
+    [
+        "I(scale(x, center=TRUE, scale=FALSE) / sd(x))",
+        "scale(x, ddof=1)",
+        "I((x - mean(x, na.rm=T)) / sd(x))",
+    ],
+)
+def test_scaling(data, term):
+    spec = Spec.from_state(*build_design(f"y ~ 0 + {term} + (1 | g)", data).spec.to_state())
+    assert_allclose(spec.encode(data[:3]).x[:, 0], (data.x[:3] - data.x.mean()) / data.x.std(ddof=1))
+
+
 def test_the_callers_names_come_first(data):
     design = build_design("y ~ 0 + factor(x) + pi + (1 | g)", data.assign(pi=data.z), env={"factor": abs})
     assert_allclose(design.rows.x, pd.concat([data.x.abs(), data.z], axis=1))

@@ -18,6 +18,7 @@ from mixedrec.formula.evaluation.spellings import NthLevel
 from mixedrec.formula.table import Table, as_numbers, holds_decimals, require_finite
 from mixedrec.memory import require_memory
 from mixedrec.solver import Array, Codes
+from mixedrec.text import list_names
 
 # Levels known beforehand, by the name of a variable.
 Levels = Mapping[str, Any]
@@ -112,7 +113,7 @@ def _known_codes(name: str, levels: pd.Index, ids: pd.Series, table: Table, allo
     codes = lookup(levels.astype(int) if levels.dtype == bool and ids.dtype.kind in "iuf" else levels, ids)
     if not allow_unseen and len(codes) and codes.min() < 0:
         row = int(codes.argmin())
-        known = ", ".join(map(repr, levels[:8].tolist())) + (", ..." if len(levels) > 8 else "")
+        known = list_names(levels.tolist(), 8)
         raise UnseenLevel(
             f"{name} is {ids.iloc[row : row + 1].tolist()[0]!r} in {table.label(row)}, which is not one of "
             f"its levels in the model ({known}). Correct or remove such rows."

@@ -53,10 +53,6 @@ class Survey:
     missing: str
     response: str
 
-    @property
-    def required(self) -> list[Hashable]:
-        return required_columns(self.expressions, self.weights)
-
     def keep(self, frame: pd.DataFrame) -> tuple[Table, int]:
         """Return a partition's rows to fit, and the number dropped as incomplete."""
         table = as_table(frame)
@@ -72,7 +68,7 @@ class Survey:
         table, n_dropped = self.keep(frame) if len(frame) else (as_table(frame), 0)
         if len(table):
             return Findings([len(table)], len(frame), n_dropped, Counter(), self._witnesses(table))
-        gaps = count_gaps(as_table(frame), self.required)
+        gaps = count_gaps(as_table(frame), required_columns(self.expressions, self.weights))
         return Findings([0], len(frame), n_dropped, Counter(gaps), None)
 
     def merge(self, *parts: Findings) -> Findings:

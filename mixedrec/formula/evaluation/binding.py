@@ -33,7 +33,7 @@ Env = Mapping[str, Any]
 _OPERATOR_WORDS = {"and", "or", "not", "if", "else", "in", "is", "for", "True", "False", "None"}
 _WORD_OR_STRING = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|[^\W\d][\w.]*""")
 # R's names with a dot, which Python reads as attributes or cannot read at all.
-_DOTTED = re.compile(r"(?<![\w.'\"])(?:(as|is) ?\.(?=\w+ ?\()|(Boundary)\.(?=knots ?=))")
+_DOTTED = re.compile(r"(?<![\w.'\"])(?:(as|is) ?\.(?=\w+ ?\()|(Boundary|na)\.(?=(?:knots|rm) ?=))")
 _NOTHING = object()
 # Expressions are rewritten by recursion, which Python limits.
 _DEEPEST = 150

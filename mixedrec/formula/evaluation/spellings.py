@@ -20,6 +20,11 @@ def _numpy(name: str) -> Callable[[str], str]:
     return lambda x: f"np.{name}({x})"
 
 
+def _statistic(method: str) -> Callable[..., str]:
+    # Incomplete rows are gone before a statistic is learned, so na.rm has nothing to do.
+    return lambda x, na_rm=None: f"({x}).{method}()"
+
+
 # Each takes the code of R's arguments, by R's names, and returns ours. A dot in a name is an underscore.
 REWRITES: dict[str, Callable[..., str]] = {
     "factor": _factor,
@@ -31,9 +36,9 @@ REWRITES: dict[str, Callable[..., str]] = {
     "is_na": lambda x: f"({x}).isna()",
     "pmin": lambda x, y: f"np.minimum({x}, {y})",
     "pmax": lambda x, y: f"np.maximum({x}, {y})",
-    "mean": lambda x: f"({x}).mean()",
-    "median": lambda x: f"({x}).median()",
-    "sd": lambda x: f"({x}).std()",
+    "mean": _statistic("mean"),
+    "median": _statistic("median"),
+    "sd": _statistic("std"),
     "ceiling": _numpy("ceil"),
     **{
         name: _numpy(name)

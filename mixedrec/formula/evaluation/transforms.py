@@ -36,15 +36,17 @@ class Center:
 
 @dataclass(frozen=True, eq=False)
 class Standardize:
-    """patsy's ``standardize``, without its loop over rows."""
+    """patsy's ``standardize``, without its loop over rows. `scale` is R's name for `rescale`."""
 
     mean: Any
     sd: Any
 
     @classmethod
-    def learn(cls, x: Any, center: bool = True, rescale: bool = True, ddof: int = 0) -> Self:
+    def learn(
+        cls, x: Any, center: bool = True, rescale: bool = True, ddof: int = 0, scale: bool = True
+    ) -> Self:
         x = np.asarray(x, dtype=float)
-        return cls(x.mean(axis=0) if center else 0.0, x.std(axis=0, ddof=ddof) if rescale else 1.0)
+        return cls(x.mean(axis=0) if center else 0.0, x.std(axis=0, ddof=ddof) if rescale and scale else 1.0)
 
     def __call__(self, x: Any, *args: Any, **options: Any) -> Any:
         return (x - self.mean) / self.sd
