@@ -152,7 +152,7 @@ def _read_part(
     kept = list(like.columns if columns is None else columns)
     names = kept or list(like.columns[:1])
     ids = [name for name in names if isinstance(like[name].dtype, pd.CategoricalDtype)]
-    numeric = [name for name in names if name in wanted.numbers]
+    numeric = [name for name in names if name in wanted.numbers and _is_number(like[name])]
     # The ratings are read even if Dask does not ask for them, since they decide where na_values applies.
     extra = list(like) if wanted.na_values is not None else []
 

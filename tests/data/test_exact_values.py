@@ -83,7 +83,14 @@ def test_a_late_decimal_comma_in_another_column_casts_doubt(read):
     ("name", "encoding"),
     [
         *((name, "cp1252") for name in ("José", "Müller", "Søren")),
+        *((name, "cp1252") for name in ("Malèna", "Eureka (Yurîka)", "La Vita è bella", "\u00d7")),
         ("Иван", "cp1251"),
+        ("Łukasz Wiśniewski i Małgorzata Dąbrowska", "cp1250"),
+        ("Jiří Dvořák a Lucie Černá", "cp1250"),
+        ("Γιώργος Παπαδόπουλος", "cp1253"),
+        ("Çok güzel ve eğlenceli bir film olmuş", "cp1254"),
+        ("Jānis Bērziņš un Līga Kalniņa", "cp1257"),
+        ("김민준 이서연", "cp949"),
         ("这部电影非常好看", "gbk"),
         ("这部电影非常好看" * 99, "utf-16"),
         ("charset=windows-1252 Zoë", "utf-8"),
@@ -93,6 +100,46 @@ def test_a_late_decimal_comma_in_another_column_casts_doubt(read):
 def test_encodings(read, name, encoding):
     text = "user,item,rating\n" + "ann,1,2\n" * 80 + f"{name},2,3\n"
     assert read(text.encode(encoding))["user"].iloc[-1] == name
+
+
+@pytest.mark.parametrize(
+    ("name", "encoding"), [("刘金凤", "GB18030"), ("Ayşe Y\u0131lmaz ve Çağla Doğan", "Windows-1254")]
+)
+def test_an_unclear_encoding_is_refused_with_both_readings(read, name, encoding):
+    content = f"user,rating\n{name},4\n".encode(encoding)
+    with pytest.raises(MixedrecError, match=f"encoding='{encoding}' for '{name}'"):
+        read(content)
+    assert read(content, encoding=encoding)["user"][0] == name
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        [["3.1", "3.10", "3.10"], ["3.10", "4.0", "4.0"]],
+        [["001", "002", "001"], ["002", "010", "010"]],
+        [["NA", "None", "None"], ["null", "NA", "NA"]],
+        [*([str(at), str(at + 1), str(at)] for at in range(40)), ["1", "2", "tie"]],
+        [[side, "6", side] for side in ["1", "2", "3", "99"] * 9],
+        [["a", "b", "0.5"], ["b", "a", "1.0"]],
+    ],
+)
+@pytest.mark.parametrize("sides", ["model_a,model_b", "left,right", "Home Team,Away Team"])
+def test_votes_keep_their_labels(read, sides, rows):
+    frame = read(f"{sides},winner\n" + "".join(",".join(row) + "\n" for row in rows))
+    assert frame.astype(str).to_numpy().tolist() == rows
+
+
+@pytest.mark.parametrize("options", [{}, {"rating": "rating"}])
+def test_a_rating_may_be_yes_or_no(read, options):
+    assert read("user,rating\na,yes\nb,No\n", **options)["rating"].tolist() == ["yes", "No"]
+    assert read("user,rating\na,TRUE\nb,FALSE\n", **options)["rating"].tolist() == [True, False]
+    with pytest.raises(MixedrecError, match="'no' is not a number"):
+        read("user,rating\na,4\nb,no\n", **options)
+
+
+def test_round_ids_as_r_writes_them(read):
+    assert read("user,y\n99999,1\n1e+05,2\n1.1e+07,3\n")["user"].tolist() == [99999, 100000, 11000000]
+    assert read("user,y\n100000,1\n1e+05,2\n")["user"].tolist() == ["100000", "1e+05"]
 
 
 def test_a_workbooks_numbers_do_not_follow_the_decimal_mark(read):

@@ -113,6 +113,17 @@ def test_qualtrics(read, ids):
     assert frame.to_dict("list") == {"ResponseId": ["R_1"], "rater": ["ann"], "Q1": [4]}
 
 
+def test_json_lines_may_be_blank_or_hold_braces(read):
+    frame = read('{"user": "a}\\n{", "rating": 1} \r\n\r\n{"user": "b", "rating": 2}\n\n')
+    assert frame.to_dict("list") == {"user": ["a}\n{", "b"], "rating": [1, 2]}
+
+
+def test_surveymonkey(read):
+    frame = read("Respondent ID,Collector ID,Plot,,Music,Age\n,,Alien,Heat,Alien,Response\n114,25,4,5,3,40\n")
+    assert list(frame)[2:] == ["Plot - Alien", "Heat", "Music - Alien", "Age"]
+    assert frame.to_numpy().tolist() == [[114, 25, 4, 5, 3, 40]]
+
+
 @pytest.mark.parametrize("write", [pyreadstat.write_sav, pyreadstat.write_dta])
 def test_spss_and_stata(tmp_path, write):
     frame = pd.DataFrame({"user": [7.0, 8, 9], "arm": [2.0, 1, np.nan], "rating": [1.0, 5, 5]})

@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 from mixedrec.data.files.wanted import Kind
 
 MISSING = ["", "NA", "N/A", "n/a", "na", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "None", ".", "\\N"]
+MISSING += ["#NV", "#N/B", "#N/D"]  # Excel's #N/A in other languages.
 # Whole numbers from here on lose digits in a spreadsheet, and soon after in a float.
 LONG_INTEGER = 10**15
 

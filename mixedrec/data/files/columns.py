@@ -22,12 +22,15 @@ from mixedrec.data.files.numbers import (
     shows_decimal_commas,
     to_numbers,
 )
-from mixedrec.data.files.wanted import Kind, Wanted
+from mixedrec.data.files.wanted import Kind, Wanted, listed
 from mixedrec.data.ids import as_categorical
 from mixedrec.errors import MixedrecError, MixedrecWarning
 
 TOTAL = re.compile(r"(grand )?(totals?|sum|mean|average):?", re.IGNORECASE)
 _WITH_UNIT = r"-?[$€£¥] ?-?[\d.,]+|-?[\d.,]+( ?[%$€£¥]| \pL{1,5})"
+_YES_OR_NO = "(?i:yes|no|y|n|true|false|t|f|(dis)?liked?|up|down|pass|fail|(in)?correct)"
+# R writes 100000 as 1e+05, whenever that is exact and shorter.
+_R_ROUND_NUMBER = r"[1-9](e\+0[5-9]|\.\de\+0[7-9]|\.\d\de\+0[89]|(\.\d{1,4})?e\+1[0-4])"
 _MOST_LABELS = 20  # More distinct numbers than this are measurements.
 
 
@@ -42,7 +45,7 @@ def to_frame(sheet: Sheet, wanted: Wanted) -> pd.DataFrame:
         if isinstance(cells, Text):
             if words:
                 cells = replace(cells, values=cells.values.mask(cells.values.isin(words), ""))
-            holds = kind if kind in ("id", "number", "verbatim") else _infer(cells, kind == "rating")
+            holds = _holds(cells, name, kind, wanted)
             if sheet.typed and kind == "unknown" and not mixed:  # Text that only had words to be emptied.
                 holds = "verbatim"
             if holds == "number":
@@ -123,6 +126,15 @@ def _from_arrow(column: pa.ChunkedArray, name: str, kind: Kind) -> Any:
     return (column.cast(pa.int64()) if column.type == pa.int32() else column).to_pandas()
 
 
+def _holds(text: Text, name: str, kind: Kind, wanted: Wanted) -> str:
+    if kind == "winner":
+        return "number" if matches(text.values, r"|-?[012](\.0)?|0[.,]5").all() else "id"
+    if kind == "number" and name not in listed(wanted.numeric):  # The response may be a choice.
+        answers = text.values[~text.values.isin(MISSING)]
+        return "text" if len(answers) and matches(answers, _YES_OR_NO).all() else "number"
+    return kind if kind in ("id", "number", "verbatim") else _infer(text, kind == "rating")
+
+
 def _infer(text: Text, rating_like: bool) -> str:
     """Tell whether a column that nobody described holds an "id", a "number" or "text".
 
@@ -159,6 +171,8 @@ def _in_numeric_order(ids: pd.Categorical, name: str) -> pd.Categorical:
     if len(rounded := levels[matches(levels, r"\d\.\d{1,5}E\+\d\d")]):
         raise rounded_ids(name, rounded.iloc[0])
     whole = levels.str.removesuffix(".0")  # pandas writes integers like this once one is missing.
+    if (short := matches(whole, _R_ROUND_NUMBER)).any():
+        whole[short] = cast(whole[short], pa.float64()).astype(np.int64).astype(str)
     if matches(whole, r"0|-?[1-9]\d{0,17}").all() and whole.is_unique:
         ids = ids.rename_categories(cast(whole, pa.int64()))
         return ids.reorder_categories(ids.categories.sort_values())

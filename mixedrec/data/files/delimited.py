@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
-from itertools import chain, islice
+from itertools import chain, islice, starmap
 from typing import IO, Any
 
 import numpy as np
@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mixedrec.data.files.cells import MISSING, Sheet, matches
-from mixedrec.data.files.dialect import BadLine, Dialect, find_dialect
+from mixedrec.data.files.dialect import Dialect, find_dialect
 from mixedrec.data.files.layout import SAMPLE_ROWS, find_layout
 from mixedrec.data.files.numbers import shows_decimal_commas
 from mixedrec.data.files.source import utf8_lines
@@ -26,7 +26,8 @@ _MOST_THREADS = 8
 def read_delimited(stream: IO[bytes], wanted: Wanted) -> Sheet:
     file = _File(stream, wanted)
     kinds = wanted.kinds(file.names)
-    plain = {name for name, kind in kinds.items() if kind not in ("id", "verbatim") and wanted.decimal != ","}
+    labels = ("id", "winner", "verbatim")
+    plain = {name for name, kind in kinds.items() if kind not in labels and wanted.decimal != ","}
     columns = file.read(list(kinds), floats=plain)
     columns |= {name: _as_integers(columns[name]) for name in plain}
     # A float forgets how it was written, so read it again as text if the rest of the file casts doubt on it.
@@ -43,16 +44,11 @@ class _File:
 
     def __init__(self, stream: IO[bytes], wanted: Wanted) -> None:
         self._stream, self._encoding = stream, wanted.encoding
-        self._skip, self._sizes = 0, [0]
+        self._skip = 0
         head = next(utf8_lines(stream, wanted.encoding), b"")
         sep = "\t" if wanted.sep == r"\t" else wanted.sep  # As a shell passes it.
         self.dialect = Dialect(sep) if sep else find_dialect(head, wanted.is_known)
-        records: list[tuple[int, bytes, int]] = []
-        for start, block in self._numbered():
-            found = islice(self.dialect.records(block), SAMPLE_ROWS - len(records))
-            records += [(start + line, text, count) for line, text, count in found]
-            if len(records) == SAMPLE_ROWS:
-                break
+        records = list(islice(self._records(), SAMPLE_ROWS))
         cells = zip(
             *(unguard(column).to_pylist() for column in self.dialect.split_ragged(records)), strict=True
         )
@@ -62,80 +58,63 @@ class _File:
         self.names, first = find_layout(rows, wanted)
         self._skip = records[first][0]
 
-    def _blocks(self) -> Iterator[bytes]:
-        """Yield the records below the header."""
-        skip = self._skip
-        for block in self.dialect.standard(utf8_lines(self._stream, self._encoding)):
-            if skip:
-                lines = block.splitlines(keepends=True)
-                block, skip = b"".join(lines[skip:]), max(0, skip - len(lines))
-            yield block
+    def _blocks(self) -> Iterator[tuple[int, bytes]]:
+        """Yield the records below the header in blocks, each after its first line (from 0)."""
+        for line, block in self.dialect.standard(utf8_lines(self._stream, self._encoding)):
+            if line < self._skip:
+                line, block = self._skip, b"".join(block.splitlines(keepends=True)[self._skip - line :])
+            yield line, block
 
-    def _numbered(self) -> Iterator[tuple[int, bytes]]:
-        """Yield each block after its first line (from 0). Counting is slow, so `read` does without."""
-        line = self._skip
-        try:
-            for block in self._blocks():
-                yield line, block
-                line += len(block.splitlines())
-        except BadLine as fault:
-            raise MixedrecError(f"line {line + 1}: {fault.problem}") from None
+    def _records(self) -> Iterator[tuple[int, bytes, int]]:
+        return chain.from_iterable(starmap(self.dialect.records, self._blocks()))
 
     def read(self, names: list[str], floats: set[str]) -> dict[str, list[pa.Array]]:
-        places = {name: at for at, name in enumerate(self.names)}
+        def work(line: int, block: bytes) -> list[pa.Array]:
+            cells = dict(zip(self.names, self._split(line, block), strict=True))
+            return [_shrink(cells[name], name in floats) for name in names]
 
-        def work(block: bytes) -> tuple[int, list[pa.Array]]:
-            cells = self._split(block)
-            return len(cells[0]), [_shrink(cells[places[name]], name in floats) for name in names]
-
-        done: list[tuple[int, list[pa.Array]]] = []
-        try:
-            done += _in_order(work, self._blocks())
-        except BadLine:
-            for line, block in self._numbered():
-                try:
-                    self._split(block)
-                except BadLine as fault:
-                    raise MixedrecError(f"line {line + fault.line + 1}: {fault.problem}") from None
-            raise
-        self._sizes = [size for size, _ in done]
-        return {name: [pieces[at] for _, pieces in done] for at, name in enumerate(names)}
+        done = list(_in_order(work, self._blocks()))
+        return {name: [pieces[at] for pieces in done] for at, name in enumerate(names)}
 
     def place(self, row: int) -> str:
-        starts = np.cumsum([0, *self._sizes])
-        at = int(starts.searchsorted(row, side="right")) - 1
-        line, block = next(islice(self._numbered(), at, None))
-        line += next(islice(self.dialect.records(block), row - int(starts[at]), None))[0]
-        return f"line {line + 1} (data row {row + 1})"
+        left = row
+        for line, block in self._blocks():
+            if left < (size := len(self._split(line, block)[0])):
+                break
+            left -= size
+        return (
+            f"line {next(islice(self.dialect.records(line, block), left, None))[0] + 1} (data row {row + 1})"
+        )
 
-    def _split(self, block: bytes) -> list[pa.Array]:
+    def _split(self, start: int, block: bytes) -> list[pa.Array]:
         """Return a block's columns without its blank rows, and report a row whose cells may be misplaced."""
         if b"\0" in block:
-            line = block.count(b"\n", 0, block.index(b"\0"))
-            raise BadLine(line, "a NUL byte shows that the file is not text, or is damaged.")
+            line = start + block.count(b"\n", 0, block.index(b"\0"))
+            raise MixedrecError(
+                f"line {line + 1}: a NUL byte shows that the file is not text, or is damaged."
+            )
         width = len(self.names)
         with suppress(pa.ArrowInvalid):
             return _without_blank_rows(self.dialect.split(block, width))
-        records = list(self.dialect.records(block))
+        records = list(self.dialect.records(start, block))
         needed = max(at for at, name in enumerate(self.names) if name) + 1
         for line, text, count in records:
             spare = text.rsplit(self.dialect.mark.encode(), max(0, count - width))[1:]
             if count < needed or any(cell.strip() not in (b"", b'""') for cell in spare):
                 shown = text[:80].decode(errors="ignore").replace(self.dialect.mark, " | ")
-                raise BadLine(
-                    line,
-                    f"there are {count} cells ({shown!r}) where {needed} are expected. "
-                    f"Correct or remove the line; text with {self.dialect.sep!r} needs quotation marks.",
+                raise MixedrecError(
+                    f"line {line + 1}: there are {count} cells ({shown!r}) where {needed} are expected. "
+                    f"Correct or remove the line; text with {self.dialect.sep!r} needs quotation marks."
                 )
         return self.dialect.split_ragged(records, width)[:width]
 
 
-def _in_order(work: Callable[[bytes], Any], blocks: Iterator[bytes]) -> Iterator[Any]:
+def _in_order(work: Callable[[int, bytes], Any], blocks: Iterator[tuple[int, bytes]]) -> Iterator[Any]:
     """Like a thread pool's ``map``, but only a few blocks are read ahead."""
     pending: deque[Future[Any]] = deque()
     with ThreadPoolExecutor(min(pa.cpu_count(), _MOST_THREADS)) as pool:
         for block in blocks:
-            pending.append(pool.submit(work, block))
+            pending.append(pool.submit(work, *block))
             if len(pending) > _MOST_THREADS:
                 yield pending.popleft().result()
         yield from (future.result() for future in pending)

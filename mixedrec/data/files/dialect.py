@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
@@ -22,31 +23,29 @@ _DOUBLED = r'"(?:[^"]++|"")*+"'
 _BACKSLASHED = r'"(?:[^"\\]++|\\.)*+"'
 
 
-class BadLine(MixedrecError):
-    """A fault on a line, counted from 0 at the start of the block that was being parsed."""
-
-    def __init__(self, line: int, problem: str) -> None:
-        super().__init__(f"line {line + 1}: {problem}")
-        self.line, self.problem = line, problem
-
-
 def find_dialect(head: bytes, is_known: Callable[[str], bool]) -> "Dialect":
     """Return the dialect that CleverCSV finds most consistent. `is_known` tells the names of columns."""
-    from clevercsv.consistency import ConsistencyDetector
-    from clevercsv.dialect import SimpleDialect
-
     text = head[:_SAMPLE_BYTES].decode(errors="ignore").replace("\0", "").replace("::", _UNIT)
     unpadded = (re.sub(" *([,;|\t ]) *", r"\1", line).strip(" ") for line in text.splitlines())
     lines = list(islice(filter(None, unpadded), _SAMPLE_LINES))
     # Lists of genres are as consistent as columns, so offer only what a header has, if we can see one.
     headers = [line for line in lines if sum(map(is_known, re.split(f'"?[{_MARKS}]"?', line.strip('"')))) > 1]
-    spaced = re.search(r'(?<!\S)-?[\d.,]+(?!\S)|" "', "\n".join(lines))  # Unlike a list of full names.
-    marks = [mark for mark in _MARKS if mark in "".join(headers)] or _MARKS + (" " if spaced else "")
-    escapes = ["", "\\"] if '\\"' in text else [""]
-    offered = [SimpleDialect(mark, '"', escape) for mark in marks for escape in escapes]
-    scores = ConsistencyDetector().compute_consistency_scores("\n".join(lines), offered)
-    best = max(offered, key=lambda dialect: scores[dialect].Q or 0)
-    return Dialect(str(best.delimiter).replace(_UNIT, "::"), bool(best.escapechar))
+    sample = "\n".join(headers or lines)
+    spaced = not headers and re.search(r'(?<!\S)-?[\d.,]+(?!\S)|" "', sample)  # Unlike a list of full names.
+    marks = [mark for mark in _MARKS + (" " if spaced else "") if mark in sample]
+    if not all(any(mark in line for mark in marks) for line in headers or lines or [""]):
+        marks.insert(0, "\t")  # It may be one column, as in "3,5".
+    offered = [(mark, '"', escape) for mark in marks for escape in (["", "\\"] if '\\"' in text else [""])]
+    mark, _, escape = offered[0] if len(offered) == 1 else _most_consistent("\n".join(lines), offered)
+    return Dialect(mark.replace(_UNIT, "::"), bool(escape))
+
+
+def _most_consistent(sample: str, offered: list[tuple[str, str, str]]) -> tuple[str, str, str]:
+    from clevercsv.consistency import ConsistencyDetector
+    from clevercsv.dialect import SimpleDialect
+
+    scores = ConsistencyDetector().compute_consistency_scores(sample, [SimpleDialect(*d) for d in offered])
+    return max(offered, key=lambda dialect: scores[SimpleDialect(*dialect)].Q or 0)
 
 
 @dataclass(frozen=True)
@@ -75,9 +74,9 @@ class Dialect:
         cell = re.sub(r"\(\?P<\w+>", "(?:", self._cell)
         return rf"{cell}(?:{re.escape(self.mark)}{cell})*+(?:\r\n?|\n)"
 
-    def standard(self, blocks: Iterable[bytes]) -> Iterator[bytes]:
-        """Turn blocks of whole lines into standard CSV in blocks of whole records, line for line."""
-        rest = b""
+    def standard(self, blocks: Iterable[bytes]) -> Iterator[tuple[int, bytes]]:
+        """Turn blocks of whole lines into blocks of whole records of standard CSV, each after its line."""
+        line, rest = 0, b""
         for block in blocks:
             block, rest = rest + block, b""
             if len(self.sep) > 1:
@@ -91,12 +90,14 @@ class Dialect:
                     block = re.sub(cells.encode(), _requote, block)
             if self.sep == " " and (b"  " in block or b"\n " in block or block.startswith(b" ")):
                 block = re.sub(rf"(?m)((?<!\S){_DOUBLED})|^ +| +(?=[ \r\n])".encode(), rb"\1", block)
-            if block:
-                yield block
+            yield line, block
+            line += _count_lines(block)
             if len(rest) > MOST_CELL_BYTES:
                 break
         if rest:
-            raise BadLine(0, 'a quotation mark (") is not closed. Close it or remove it.')
+            raise MixedrecError(
+                f'line {line + 1}: a quotation mark (") is not closed. Close it or remove it.'
+            )
 
     def _is_standard(self, block: bytes) -> bool:
         """Check a block's quotation marks in Arrow, which is many times faster than `re`."""
@@ -106,9 +107,9 @@ class Dialect:
         suspect = self.backslashes and b"\\" in block
         return not suspect and pc.match_substring_regex(text, f"^(?:(?:{cell})[{ends}])*$")[0].as_py()
 
-    def records(self, block: bytes) -> Iterator[tuple[int, bytes, int]]:
+    def records(self, line: int, block: bytes) -> Iterator[tuple[int, bytes, int]]:
         """Yield the first line (from 0), the text and the number of cells of each record but blank ones."""
-        line, mark = 0, self.mark.encode()
+        mark = self.mark.encode()
         cells = re.compile(f"(?s){self._cell}{re.escape(self.mark)}".encode())
         blank = re.compile(rf'(?:\s|{re.escape(self.mark)}|"\s*"(?!"))*+'.encode())
         for found in re.finditer(f"(?s){self._record}".encode(), block):
@@ -134,6 +135,15 @@ class Dialect:
         return self.split(
             b"".join(text + mark * (width - count) + b"\n" for _, text, count in records), width
         )
+
+
+def _count_lines(block: bytes) -> int:
+    """Like ``len(block.splitlines())`` for whole lines, but many times faster."""
+    data = np.frombuffer(block, np.uint8)
+    ends = data == ord("\n")
+    if b"\r" in block:
+        ends |= (data == ord("\r")) & ~np.append(ends[1:], False)
+    return int(np.count_nonzero(ends))
 
 
 def _requote(cell: re.Match[bytes]) -> bytes:

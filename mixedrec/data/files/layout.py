@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Callable
-from itertools import pairwise
+from itertools import pairwise, zip_longest
 from statistics import median_high
 
 from mixedrec.data.files.cells import MISSING
@@ -14,6 +14,7 @@ SAMPLE_ROWS = 200
 _MOST_TITLE_ROWS = 60
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
 _TIME = re.compile(r"\d{8,}(\.\d+)?|\d+[-/.]\d+[-/.]\d.*")
+_SURVEYMONKEY = re.compile(r"respondent.?id,collector.?id", re.IGNORECASE)
 _MOVIELENS_NAMES = ["user", "item", "rating", "timestamp"]
 _ROW_NAME_HEADERS = ("", "Unnamed: 0")
 
@@ -31,7 +32,11 @@ def find_layout(rows: Rows, wanted: Wanted) -> tuple[list[str], int]:
     """
     if not rows:
         raise MixedrecError("the file is empty.")
-    header, first = _survey_header(rows) or _find_header(rows, wanted.is_known)
+    header: int | None
+    if len(rows) > 1 and _SURVEYMONKEY.fullmatch(",".join(rows[0][:2])) and not rows[1][0]:
+        rows, header, first = [_surveymonkey_names(*rows[:2]), *rows[1:]], 0, 2
+    else:
+        header, first = _qualtrics_header(rows) or _find_header(rows, wanted.is_known)
     if wanted.names is not None and header is not None and not any(map(wanted.is_known, rows[header])):
         first = header
         header = None
@@ -53,7 +58,19 @@ def find_layout(rows: Rows, wanted: Wanted) -> tuple[list[str], int]:
     return names + [""] * (fields - width), first
 
 
-def _survey_header(rows: Rows) -> tuple[int | None, int] | None:
+def _surveymonkey_names(questions: list[str], parts: list[str]) -> list[str]:
+    """A question stands over the first of its columns, and below it is the name of each part."""
+    names, question, uses = [], "", Counter(parts)
+    for above, part in zip_longest(questions, parts, fillvalue=""):
+        question = above or question
+        if part in ("", "Response", "Open-Ended Response"):
+            names.append(above)
+        else:
+            names.append(part if uses[part] == 1 else f"{question} - {part}")
+    return names
+
+
+def _qualtrics_header(rows: Rows) -> tuple[int | None, int] | None:
     """Below the names, Qualtrics puts the questions' wording and, in CSV, a row of its own IDs."""
     for at, row in enumerate(rows[1:_MOST_TITLE_ROWS], 1):
         if any(cell.startswith('{"ImportId"') for cell in row):

@@ -16,16 +16,17 @@ _CODES = np.array([*_USUAL, *(-code for code in _USUAL), -1, -7, -8])
 _ENOUGH_ROWS = 20  # Fewer rows than this do not show where a scale ends.
 
 
-def _given(name: str, wanted: Wanted) -> list[str]:
+def _given(name: str, wanted: Wanted) -> list[str] | None:
     codes = wanted.na_values.get(name) if isinstance(wanted.na_values, Mapping) else wanted.na_values
-    return [str(code).strip() for code in listed(codes)]
+    return None if codes is None else [str(code).strip() for code in listed(codes)]
 
 
 def codes_for(name: str, kind: Kind, wanted: Wanted) -> list[str]:
     """Return the caller's codes that must be emptied as text, before the column's type is decided."""
+    codes = _given(name, wanted) or []
     if kind == "id":  # User 99 is somebody, unless the caller means this very column.
-        return _given(name, wanted) if isinstance(wanted.na_values, Mapping) else []
-    return [code for code in _given(name, wanted) if kind != "verbatim" and not re.fullmatch(NUMBER, code)]
+        return codes if isinstance(wanted.na_values, Mapping) else []
+    return [code for code in codes if kind != "verbatim" and not re.fullmatch(NUMBER, code)]
 
 
 def without_codes(frame: pd.DataFrame, kinds: dict[str, Kind], wanted: Wanted) -> pd.DataFrame:
@@ -34,7 +35,8 @@ def without_codes(frame: pd.DataFrame, kinds: dict[str, Kind], wanted: Wanted) -
     numbers = [name for name in frame if frame[name].dtype.kind in "iuf" and kinds[name] != "verbatim"]
     ratings = {name for name in numbers if kinds[name] in ("number", "rating")}
     for name in frame:
-        codes = [float(code) for code in _given(name, wanted) if re.fullmatch(NUMBER, code)]
+        given = _given(name, wanted)
+        codes = [float(code) for code in given or [] if re.fullmatch(NUMBER, code)]
         column = frame[name]
         if codes and by_column and isinstance(column.dtype, pd.CategoricalDtype):
             frame[name] = column.mask(column.isin(codes)).cat.remove_unused_categories()
@@ -45,8 +47,7 @@ def without_codes(frame: pd.DataFrame, kinds: dict[str, Kind], wanted: Wanted) -
             codes = [code for code in codes if not rest.min() - 1 <= code <= rest.max() + 1]
         if codes and (coded := column.isin(codes)).any():
             frame[name] = column = column.mask(coded)
-        declared = wanted.na_values.get(name) if isinstance(wanted.na_values, Mapping) else wanted.na_values
-        if declared is None or listed(declared):
+        if given != [] and kinds[name] != "winner":
             _refuse_codes(column, name, name in ratings)
     return frame
 

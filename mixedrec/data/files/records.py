@@ -45,18 +45,15 @@ def read_json(stream: IO[bytes], wanted: Wanted) -> Sheet:
 
 
 def _objects(stream: IO[bytes], encoding: str | None) -> Iterator[list[Any]]:
+    """Parse a block of lines in one call, as a list. A file that is one list must be parsed whole."""
     blocks, number = utf8_lines(stream, encoding), 0
     try:
         for block in blocks:
             if not number and block.lstrip().startswith(b"["):
                 yield json.loads(b"".join([block, *blocks]))
-                return
-            rows = []
-            for line in block.splitlines():
-                if line.strip():
-                    rows.append(json.loads(line.decode()))
-                number += 1
-            yield rows
+            else:
+                yield json.loads(b"[%b]" % re.sub(rb"\}(?=[ \t]*[\r\n]\s*\{)", b"},", block.rstrip()))
+            number += block.count(b"\n")
     except (json.JSONDecodeError, RecursionError) as error:
         raise MixedrecError(
             f"line {number + getattr(error, 'lineno', 1)} is not JSON ({getattr(error, 'msg', error)}). "

@@ -20,9 +20,15 @@ from mixedrec.text import list_names
 
 BLOCK_BYTES = 1 << 22
 _SAMPLE_WORDS = 2000
-# With more one-byte encodings to choose from, the detector mistakes many short Windows-1252 files.
-_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252", "cp1251"]
-_ENCODINGS += ["gb18030", "cp932", "cp949"]
+_SAMPLE_BYTES = 200_000
+_ENGLISH = b"user item rating"  # Beside these words, a lone "José" is less like Cyrillic.
+_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "iso8859-2", "koi8-r"]
+_ENCODINGS += [*(f"cp{page}" for page in range(1250, 1258)), "cp874", "cp932", "cp949", "big5", "gb18030"]
+_ENCODINGS += ["mac-roman"]
+# In units of chardet's confidence, chosen by trial on names and film titles.
+_WESTERN_HEAD_START = 0.05
+_CLEAR_LEAD = 0.01
+_CLEAR_KOREAN_LEAD = 0.2  # Chinese names score a little as Korean.
 _MOVIELENS_FILES = ("ratings.csv", "ratings.dat", "u.data")
 _DECOMPRESSORS: dict[bytes, Callable[[Any], Any]] = {
     b"\x1f\x8b": gzip.open,
@@ -126,12 +132,36 @@ def utf8_lines(stream: IO[bytes], encoding: str | None) -> Iterator[bytes]:
 
 
 def _encoding(block: bytes) -> str:
+    """Return the encoding that chardet ranks first, and refuse if another reading is about as likely."""
     import chardet
 
     if b"\0" not in block:  # Columns of digits drown the few words that tell encodings apart.
         words = filterfalse(bytes.isascii, block.translate(bytes.maketrans(b",;|\t", b"\n" * 4)).splitlines())
-        # A lone "José" scores the same in Windows-1251; the English words tip it to Windows-1252.
-        block = b" ".join([b"user item rating", *dict.fromkeys(islice(words, _SAMPLE_WORDS)), b""])
-    if encoding := chardet.detect(block, include_encodings=_ENCODINGS)["encoding"]:
-        return encoding
-    raise UnicodeError
+        distinct = b" ".join(dict.fromkeys(islice(words, _SAMPLE_WORDS)))
+        # One sign by itself, such as a cross that marks a choice, is no evidence of a language.
+        block = b"%b %b " % (_ENGLISH, distinct if len(distinct) > 1 else b"")
+    sample = block[:_SAMPLE_BYTES]
+    # A few accents fit many encodings, and are most often Western. The more there are, the less this counts.
+    head_start = _WESTERN_HEAD_START / max(1, len(sample.translate(None, bytes(range(128))))) ** 0.5
+    western = sample.decode("cp1252", "ignore")
+    readings: dict[str, tuple[float, str]] = {}
+    for found in chardet.detect_all(sample, ignore_threshold=True, include_encodings=_ENCODINGS):
+        if encoding := found["encoding"]:
+            text = sample.decode(encoding, "ignore")
+            # Turkish has its letters where Icelandic does, and is no less likely.
+            turkish = found["language"] == "is" and {"þ", "ð", "Þ"} & set(western)
+            favoured = (found["confidence"] + (-_CLEAR_LEAD / 2 if turkish else head_start), "cp1252")
+            readings.setdefault(text, favoured if text == western else (found["confidence"], encoding))
+    if not readings:
+        raise UnicodeError
+    (score, best), *others = sorted(readings.values(), reverse=True)
+    needed = _CLEAR_KOREAN_LEAD if best == "CP949" else _CLEAR_LEAD
+    if best != "cp1252" and others and score - others[0][0] < needed:
+        choices = " or ".join(
+            f"encoding={name!r} for {sample.removeprefix(_ENGLISH).decode(name, 'ignore')[:40].strip()!r}"
+            for name in (best, others[0][1])
+        )
+        raise MixedrecError(
+            f"its encoding is unclear. Save it as CSV in UTF-8, or give {choices} (--encoding)."
+        )
+    return best

@@ -13,11 +13,13 @@ from mixedrec.errors import MixedrecError
 from mixedrec.text import list_names
 
 _ID_SUFFIX = re.compile(r"(?i:(^|[\W_])id)$|[a-z](Id|ID)$")
+_SIDE = re.compile(r"(?i:(left|right|home|away)([\W_]?team)?|loser|(model|player|team|option)[\W_]?[ab12])")
 
 Selection = Sequence[str] | Callable[[list[str]], Sequence[str]] | None
 NaValues = float | str | Sequence[float | str] | Mapping[str, Any] | None
 # A "rating" probably holds numbers, and a "number" must. A "verbatim" column is not interpreted.
-Kind = Literal["id", "number", "rating", "unknown", "verbatim"]
+# A "winner" holds a side, an ID or a share of the win.
+Kind = Literal["id", "number", "rating", "winner", "unknown", "verbatim"]
 
 
 def listed(values: Any) -> list[Any]:
@@ -88,15 +90,20 @@ class Wanted:
         if both := [name for name in listed(self.ids) if name in self.numbers]:
             raise MixedrecError(f"column {list_names(both)} cannot hold both IDs and numbers to be modelled.")
         ratings = names[1:] if self.wide else [] if self.rating else candidates(names, "rating")
-        return {name: self._kind(name, ratings) for name in names if name in kept}
+        voted = "winner" in map(str.casefold, names) and any(map(_SIDE.fullmatch, names))
+        return {name: self._kind(name, ratings, voted) for name in names if name in kept}
 
-    def _kind(self, name: str, ratings: list[str]) -> Kind:
+    def _kind(self, name: str, ratings: list[str], voted: bool) -> Kind:
         if name in self.numbers:
             return "number"
         if name in listed(self.ids):
             return "id"
         if self.interpreted is not None and name not in self.interpreted:
             return "verbatim"
+        if voted and _SIDE.fullmatch(name):
+            return "id"
+        if voted and name.casefold() == "winner":
+            return "winner"
         # In a wide sheet, a column called "wine" or "judge" may be one of the items or users.
         is_score = name in ratings and self.wide == f"{role_of(name)}s"
         if (role_of(name) in ("user", "item") and not is_score) or _ID_SUFFIX.search(name):
