@@ -13,15 +13,7 @@ import pyarrow.compute as pc
 
 from mixedrec.data.files.cells import LONG_INTEGER, MISSING, Sheet, Text, is_number, matches
 from mixedrec.data.files.missing import codes_for, without_codes
-from mixedrec.data.files.numbers import (
-    ANY_NUMBER,
-    NUMBER,
-    BadCell,
-    Notation,
-    cast,
-    shows_decimal_commas,
-    to_numbers,
-)
+from mixedrec.data.files.numbers import ANY_NUMBER, NUMBER, Notation, cast, shows_decimal_commas, to_numbers
 from mixedrec.data.files.wanted import Kind, Wanted, listed
 from mixedrec.data.ids import as_categorical
 from mixedrec.errors import MixedrecError, MixedrecWarning
@@ -59,13 +51,10 @@ def to_frame(sheet: Sheet, wanted: Wanted) -> pd.DataFrame:
         del cells
         pa.default_memory_pool().release_unused()
     commas = any(shows_decimal_commas(text.values) for text in numbers.values())
+    notation = Notation(wanted.decimal, commas, sheet.semicolons)
     for name, text in numbers.items():
         guessed = sheet.kinds[name] != "number"
-        remedy = f"; if the column holds labels, pass ids=[{name!r}]" if guessed else ""
-        try:
-            values = to_numbers(text, Notation(wanted.decimal, commas, sheet.semicolons), remedy)
-        except BadCell as fault:
-            raise MixedrecError(f"{sheet.place(fault.row)}, column {name!r}: {fault}") from None
+        values = to_numbers(text, notation, sheet.place, name, guessed)
         columns[name] = values if guessed else values.astype(np.float64, copy=False)
     frame = pd.DataFrame({name: columns[name] for name in sheet.kinds}, copy=False)
     frame.index += sheet.first_row

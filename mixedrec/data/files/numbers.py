@@ -1,5 +1,6 @@
 """Numbers as people write them: 3.5, 3,5, 1,234.5 and 1 234. A column has one format."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,14 +17,6 @@ _FRACTION = {mark: rf"[-+]?\d*[{mark}]\d+([eE][-+]?\d+)?" for mark in ".,"}
 _GROUPED = {",": _LEAD + r"(,\d{3})+(\.\d+)?", ".": _LEAD + r"(\.\d{3})+(,\d+)?"}
 _SPACED = _LEAD + "([ '\u00a0\u202f\u2019]" + r"\d{3})+([.,]\d+)?"
 ANY_NUMBER = "\u2212?(" + "|".join([NUMBER, _FRACTION[","], *_GROUPED.values(), _SPACED]) + ")"
-
-
-class BadCell(MixedrecError):
-    """A fault in a row of data, counted from 0."""
-
-    def __init__(self, row: int, problem: str) -> None:
-        super().__init__(problem)
-        self.row = row
 
 
 @dataclass(frozen=True)
@@ -66,8 +59,10 @@ def _plainly(values: pd.Series, notation: Notation) -> tuple[pd.Series, np.ndarr
     return values.str.replace(",", "."), ambiguous
 
 
-def to_numbers(text: Text, notation: Notation, remedy: str) -> np.ndarray:
-    """Return a column as integers or floats, with NaN where it is missing. Raise BadCell for other text."""
+def to_numbers(
+    text: Text, notation: Notation, place: Callable[[int], str], name: str, guessed: bool
+) -> np.ndarray:
+    """Return a column as integers or floats, with NaN where it is missing. `place` names a faulty row."""
     settled = text.values.isin(MISSING).to_numpy() | ~np.isnan(text.stored)
     values, ambiguous = text.values.mask(settled, "0"), np.zeros(len(settled), dtype=bool)
     if not settled.any() and matches(values, r"-?\d{1,18}").all():
@@ -77,15 +72,15 @@ def to_numbers(text: Text, notation: Notation, remedy: str) -> np.ndarray:
     if (bad := ambiguous | ~matches(values, NUMBER)).any():
         row = int(bad[text.positions].argmax())
         value = text.values[text.positions[row]][:60]
+        where = f"{place(row)}, column {name!r}"
         if ambiguous[text.positions[row]]:
-            raise BadCell(
-                row,
-                f"{value!r} could have a decimal mark or a thousands separator. "
-                'Give decimal="," or decimal=".", or save the file with plain numbers.',
+            raise MixedrecError(
+                f"{where}: {value!r} could have a decimal mark or a thousands separator. "
+                'Give decimal="," or decimal=".", or save the file with plain numbers.'
             )
-        raise BadCell(
-            row,
-            f"{value!r} is not a number. Correct it, or leave the cell empty; "
-            f"if it means no answer, pass na_values=[{value!r}]{remedy}.",
+        remedy = f"; if the column holds labels, pass ids=[{name!r}]" if guessed else ""
+        raise MixedrecError(
+            f"{where}: {value!r} is not a number. Correct it, or leave the cell empty; "
+            f"if it means no answer, pass na_values=[{value!r}]{remedy}."
         )
     return np.where(settled, text.stored, cast(values, pa.float64()))[text.positions]
