@@ -4,13 +4,16 @@ import json
 import math
 from contextlib import AbstractContextManager, nullcontext
 from glob import glob
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from mixedrec.cli.output import check_output
 from mixedrec.cli.source import Source, reads_ratings
 from mixedrec.errors import MixedrecError
+
+if TYPE_CHECKING:
+    from mixedrec.estimators.kinds import Fit
 
 
 @click.command()
@@ -45,7 +48,7 @@ def _client(scheduler: str | None) -> AbstractContextManager:
         raise MixedrecError(f"Cannot reach the scheduler {scheduler}: {error}") from None
 
 
-def _facts(fitted: Any, formula: str) -> dict[str, Any]:
+def _facts(fitted: "Fit", formula: str) -> dict[str, Any]:
     def number(value: float) -> float | None:
         return float(value) if math.isfinite(value) else None
 
@@ -54,11 +57,11 @@ def _facts(fitted: Any, formula: str) -> dict[str, Any]:
         "method": fitted.method,
         "nobs": int(fitted.nobs),
         "n_dropped": int(fitted.n_dropped),
-        "llf": number(getattr(fitted, "llf", math.nan)),
+        "llf": number(fitted.facts.get("llf", math.nan)),
         "scale": number(fitted.scale),
         "fe_params": {name: number(value) for name, value in fitted.fe_params.items()},
         "varcorr": {name: matrix.to_numpy().tolist() for name, matrix in fitted.varcorr.items()},
-        "converged": bool(getattr(fitted, "converged", True)),
+        "converged": bool(fitted.facts.get("converged", True)),
     }
 
 

@@ -5,12 +5,15 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
 from functools import wraps
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from mixedrec.cli.output import check_output, note
 from mixedrec.errors import MixedrecError
+
+if TYPE_CHECKING:
+    from mixedrec.estimators.kinds import Fit
 
 
 def _names(context: click.Context, option: click.Parameter, text: str | None) -> list[str] | None:
@@ -94,8 +97,8 @@ class Source:
 
         if (self.file is None) == (self.example is None):
             raise MixedrecError("Give either a FILE of ratings, or --example movielens.")
-        if self.formula and (self.user or self.item or self.rating):
-            raise MixedrecError("Give either --formula, or --user, --item and --rating.")
+        if self.formula and self.rating:
+            raise MixedrecError("Give either --formula, or --rating.")
         if self.example and self.reading:
             raise MixedrecError(
                 f"--{next(iter(self.reading)).replace('_', '-')} is for a FILE, not --example."
@@ -137,17 +140,20 @@ class Source:
             return f"{quote(rating)} ~ C({quote(user)}) + C({quote(item)})", data
         return ratings_formula(rating, user, item), data
 
-    def fit(self, formula: str, data: Any, method: str = "reml", notes: bool = True) -> Any:
+    def fit(self, formula: str, data: Any, method: str = "reml", notes: bool = True) -> "Fit":
         from mixedrec import estimators
 
         options: dict[str, Any] = {"weights": self.weights, "eval_env": formula_names()}
+        fit: Fit
         if method in ("reml", "ml"):
             model = estimators.mixedlm(formula, data, **options)
             fit = model.fit(reml=method == "reml", solver=self.solver, seed=self.seed)
         elif self.solver != "auto":
             raise MixedrecError(f"--solver is for --method reml and ml, not {method}.")
         else:
-            fit = getattr(estimators, method)(formula, data, **options).fit()
+            fit = (estimators.moments if method == "moments" else estimators.ols)(
+                formula, data, **options
+            ).fit()
         for text in fit.notes if notes else ():
             note(text)
         return fit

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from mixedrec.errors import MixedrecError
+from mixedrec.estimators.inputs import problem_of
 from mixedrec.estimators.intervals import Prediction, get_prediction
 from mixedrec.estimators.predictor import Bounds, labelled
 from mixedrec.estimators.record import Record
@@ -19,7 +20,7 @@ from mixedrec.estimators.summary import Summary, plain_summary
 from mixedrec.estimators.traits import LevelTraits, level_traits
 from mixedrec.estimators.uncertainty import EffectErrors, VarianceErrors
 from mixedrec.formula import Design, Spec
-from mixedrec.solver import Array, Family, Rows
+from mixedrec.solver import Array, Family, Problem, Rows
 from mixedrec.text import list_names
 
 
@@ -29,13 +30,12 @@ def dropped_notes(n_dropped: int) -> list[str]:
 
 
 class Fitted:
-    """A fit's estimates, effects and predictions. Subclasses supply ``record`` and the methods that raise."""
+    """A fit's estimates, effects and predictions. Subclasses supply the methods that raise."""
 
-    record: Record
-    method: str
-    nobs: int
-    scale: float
-    fe_params: pd.Series
+    def __init__(self, record: Record) -> None:
+        self.record, self.method, self.nobs, self.scale = record, record.method, record.nobs, record.scale
+        self.fe_params = pd.Series(record.beta, record.fixed_names)
+        self.bse_fe = pd.Series(np.sqrt(record.cov_beta.diagonal()), record.fixed_names)
 
     def __repr__(self) -> str:
         model = self.spec.formula or self.spec.response
@@ -47,6 +47,11 @@ class Fitted:
         raise MixedrecError(
             "This model holds no training rows, which this needs. Fit it again from the data."
         )
+
+    @property
+    def problem(self) -> Problem:
+        """The solver's view of those rows."""
+        return problem_of(self.design)
 
     def level_covariances(self, factor: int) -> Array:
         """Return the covariance of each level's effects about their estimates, (levels, k, k)."""

@@ -41,10 +41,8 @@ class LoadedModel(Fitted):
     """A saved mixed or moments fit. The facts of its record, such as ``llf``, are attributes."""
 
     def __init__(self, contents: format2.Contents) -> None:
-        self._contents, self.record = contents, contents.record
-        self.method, self.scale, self.nobs = self.record.method, self.record.scale, self.record.nobs
-        self.fe_params = pd.Series(self.record.beta, self.record.fixed_names)
-        self.bse_fe = pd.Series(np.sqrt(self.record.cov_beta.diagonal()), self.record.fixed_names)
+        super().__init__(contents.record)
+        self._contents = contents
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or name == "record" or name not in self.record.facts:
@@ -87,7 +85,7 @@ class LoadedOLS:
         beta, shares, null = (tree["solution"][name] for name in ("values", "shares", "null_vectors"))
         for array in (beta, shares, *null):
             format2.checked(array, self.numbering.positions.shape)
-        self.predictor = DummyPredictor(self.numbering, beta, shares, null)
+        self.predictor = DummyPredictor(spec, self.numbering, beta, shares, null)
         tables = {own["block"]: pd.DataFrame(own["columns"], own["levels"]) for own in tree["factors"]}
         self._tables = {block: tables[block] for block in self.numbering.effect_names}
         self.params = self.fe_params = pd.Series(tree["fixed"]["estimates"], spec.fixed.names)
@@ -99,9 +97,9 @@ class LoadedOLS:
         return f"<OLS fit of {self.spec.formula} on {self.nobs:,} rows>"
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") or name not in self._tree["statistics"]:
+        if name.startswith("_") or name == "facts" or name not in self.facts:
             raise _missing(name)
-        return self._tree["statistics"][name]
+        return self.facts[name]
 
     def effects(self, group: str | None = None, term: str | None = None, *, se: bool = True) -> pd.DataFrame:
         """Return a factor's centred effects, as they were saved."""

@@ -74,36 +74,36 @@ class MomentsResults(Fitted):
         The solutions of the moment equations, before negative ones are set to zero.
     """
 
-    method = "moments"
-
     def __init__(self, model: Moments, estimates: MomentEstimates) -> None:
         self.model, self._estimates = model, estimates
         design, problem = model.design, model.problem
-        *variances, self.scale = np.maximum(estimates.raw_variances, 0).tolist()
-        self.nobs = problem.n_rows
-        self.record = Record(
-            method=self.method,
+        *variances, scale = np.maximum(estimates.raw_variances, 0).tolist()
+        record = Record(
+            method="moments",
             spec=design.spec,
             kept=problem.scaling.kept,
             beta=estimates.beta,
             cov_beta=estimates.cov_beta,
-            family=Gaussian(self.scale),
+            family=Gaussian(scale),
             covariances=tuple(np.array([[variance]]) for variance in variances),
             effects=tuple(effects[:, None] for effects in estimates.effects),
             counts=problem.sums.counts,
-            nobs=self.nobs,
+            nobs=problem.n_rows,
             n_dropped=design.n_dropped,
             observed_range=response_range(problem),
             facts={"raw_variances": estimates.raw_variances.tolist()},
         )
-        self.fe_params = pd.Series(estimates.beta, self.record.fixed_names)
-        self.bse_fe = pd.Series(np.sqrt(estimates.cov_beta.diagonal()), self.record.fixed_names)
+        super().__init__(record)
         names = [*(spec.name for spec in design.spec.random), "Residual"]
         self.raw_variances = pd.Series(estimates.raw_variances, names)
 
     @property
     def design(self) -> Design:
         return self.model.design
+
+    @property
+    def problem(self) -> Problem:
+        return self.model.problem
 
     def level_covariances(self, factor: int) -> Array:
         return self._estimates.effect_variances[factor][:, None, None]

@@ -21,11 +21,21 @@ Bounds = tuple[float | None, float | None] | None
 def linear_predictor(rows: Rows, beta: Array, effects: Sequence[Array]) -> Array:
     """Return the offset and X beta, plus Z b for each factor in ``rows``. An unseen level adds nothing."""
     values = rows.x[:, 0] * beta[0] if len(beta) == 1 else rows.x @ beta
-    if rows.offset is not None:
-        values += rows.offset
     for z, effect in zip(rows.z, effects, strict=False):
         values += random_part(z, effect)
-    return values
+    return with_offset(values, rows)
+
+
+def with_offset(values: Array, rows: Rows) -> Array:
+    return values if rows.offset is None else values + rows.offset
+
+
+def refuse_bare_matrix(spec: Spec) -> None:
+    """Refuse ``transform=False`` where a row of the fixed matrix is not enough to predict from."""
+    if spec.offsets.width:
+        raise MixedrecError(
+            "transform=False would leave out the model's offset. Pass the rows as a DataFrame."
+        )
 
 
 def read_bounds(bounds: Bounds) -> tuple[float, float]:

@@ -89,6 +89,7 @@ def _facts(record: Record, response: str | None, extra: dict[str, str]) -> np.nd
         left |= {"Solver": facts["solver"]}
         right = {"Log-likelihood": f"{facts['llf']:.3f}{error}"}
         right |= {"AIC": f"{facts['aic']:.2f}", "BIC": f"{facts['bic']:.2f}"}
+        right = dict.fromkeys(right, "none") if np.isnan(facts["llf"]) else right
         right |= {"Converged": "Yes" if facts["converged"] else "No"}
     sides = ([(f"{key}:", value) for key, value in side.items()] for side in (left | extra, right))
     table = np.array([[*a, *b] for a, b in zip_longest(*sides, fillvalue=("", ""))])

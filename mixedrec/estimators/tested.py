@@ -10,9 +10,10 @@ import numpy as np
 import pandas as pd
 
 from mixedrec.errors import MixedrecError
-from mixedrec.estimators import hypotheses
+from mixedrec.estimators import error_sources, hypotheses
 from mixedrec.estimators.fitted import Fitted
 from mixedrec.estimators.summary import Summary, renamed, tested_summary
+from mixedrec.estimators.uncertainty import EffectErrors, VarianceErrors
 from mixedrec.formula import Design
 from mixedrec.inference import variances
 from mixedrec.inference.bootstrap import Bootstrap, bootstrap
@@ -21,7 +22,7 @@ from mixedrec.inference.estimable import FixedColumns
 from mixedrec.inference.fit import MixedFit
 from mixedrec.inference.means import MarginalMeans, marginal_means
 from mixedrec.inference.type3 import type3_table
-from mixedrec.solver import Array
+from mixedrec.solver import Array, Problem
 from mixedrec.text import list_names
 
 
@@ -62,11 +63,32 @@ class Tested(Fitted):
     def design(self) -> Design:
         return self.mixed_fit.design
 
+    @property
+    def problem(self) -> Problem:
+        return self.mixed_fit.problem
+
     # What the tests need is kept without the rows, so that it outlives remove_data().
 
     @cached_property
     def _testers(self) -> dict[str, Tester]:
         return {}
+
+    @cached_property
+    def _level_covariances(self) -> dict[int, Array]:
+        return {}
+
+    def level_covariances(self, factor: int) -> Array:
+        if factor not in self._level_covariances:
+            self._level_covariances[factor] = self.mixed_fit.posterior.level_covariances(factor)
+        return self._level_covariances[factor]
+
+    @cached_property
+    def effect_errors(self) -> EffectErrors:
+        return error_sources.effect_errors(self.mixed_fit, self.local_rows)
+
+    @cached_property
+    def variance_errors(self) -> VarianceErrors | None:
+        return error_sources.variance_errors(self.mixed_fit, self.tester()) if self.use_t else None
 
     @cached_property
     def fixed_columns(self) -> FixedColumns:
@@ -78,7 +100,7 @@ class Tested(Fitted):
 
     @cached_property
     def _variance_se(self) -> Array:
-        return variances.variance_errors(self.mixed_fit)
+        return variances.variance_se(self.mixed_fit)
 
     def free_fit(self, what: str) -> MixedFit:
         """Return `mixed_fit`, or refuse ``what`` if the fit is not a plain maximum of the likelihood."""
@@ -110,7 +132,7 @@ class Tested(Fitted):
 
     def coef_table(self, ddf: str | None = None, alpha: float = 0.05) -> pd.DataFrame:
         """Return each fixed effect's estimate, se, df, t, p, lower and upper."""
-        return self.tester(ddf).table(np.eye(self.k_fe), self.record.fixed_names, alpha)
+        return pd.DataFrame(self.tester(ddf).t_tests(np.eye(self.k_fe), alpha=alpha), self.record.fixed_names)
 
     def _each_parameter(self, ddf: str | None = None, alpha: float = 0.05) -> dict[str, Array]:
         size = len(self.params)

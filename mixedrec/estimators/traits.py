@@ -6,7 +6,7 @@ never varies within a level, and a factor in which the levels nest.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -28,9 +28,10 @@ class LevelTraits:
     weights: Array
     x: Array
     z: dict[int, Membership]
+    offset: Array | None = None
 
     def rows(self, spec: Spec) -> Rows:
-        return rows_with(spec, self.x, self.z)
+        return replace(rows_with(spec, self.x, self.z), offset=self.offset)
 
 
 def rows_with(spec: Spec, x: Array, z: dict[int, Membership]) -> Rows:
@@ -85,4 +86,5 @@ def level_traits(spec: Spec, factor: int, rows: Rows) -> LevelTraits:
         values = entries(rows.z[index])[2]
         z[index] = Membership(levels, np.ones((size, 1)) if values is None else typical(values))
     x = np.ones((size, 1)) if spec.fixed.is_intercept else typical(rows.x)
-    return LevelTraits(raw_means, np.bincount(codes, rows.weights, size).astype(float), x, z)
+    offset = None if rows.offset is None else typical(rows.offset[:, None])[:, 0]
+    return LevelTraits(raw_means, np.bincount(codes, rows.weights, size).astype(float), x, z, offset)

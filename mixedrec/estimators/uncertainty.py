@@ -34,7 +34,8 @@ from mixedrec.solver import Array, Codes, Membership, Rows, as_matrix, entries, 
 
 # With a higher floor, a factor with many levels and little variance would get needlessly wide limits.
 HIGHEST_DF_FLOOR = 4.0
-_CELLS_AT_ONCE = 2**21
+# The cells of a temporary matrix (16 MB), where rows or draws are worked through in batches.
+CELLS_AT_ONCE = 2**21
 # From here on, two terms of the series for t's quantile are right to nine digits, and far cheaper.
 _SERIES_DF = 2000
 
@@ -130,7 +131,7 @@ class EffectErrors:
     def variance(self, record: Record, rows: Rows) -> Array:
         """Return the error variance of x'beta + z'b. An unseen level adds its whole variance."""
         total = unseen_variance(record, rows)
-        step = max(_CELLS_AT_ONCE // (self.shared.shape[1] + 1), 1)
+        step = max(CELLS_AT_ONCE // (self.shared.shape[1] + 1), 1)
         for start in range(0, len(rows), step):
             shared, own = self.loadings(record, rows[start : start + step])
             total[start : start + step] += np.vecdot(shared, shared) + own.power(2).sum(axis=1)

@@ -19,7 +19,7 @@ from mixedrec.errors import ConvergenceError, MixedrecError, MixedrecWarning
 from mixedrec.inference.contrasts import require_level
 from mixedrec.inference.fit import MixedFit
 from mixedrec.inference.refits import Simulator
-from mixedrec.inference.variances import fixed_part, spread_names
+from mixedrec.inference.variances import sd_names
 from mixedrec.memory import available_memory, require_memory
 from mixedrec.progress import progress_bar
 from mixedrec.solver import Array, blas_threads, cores
@@ -69,10 +69,9 @@ def bootstrap(fit: MixedFit, count: int, seed: Any, n_jobs: int | None) -> Boots
         raise MixedrecError(f"n_jobs must be a positive integer, or -1 for all cores, not {n_jobs!r}.")
     if not problem.rows.local:
         raise MixedrecError("bootstrap needs the rows in one process, and cannot run on Dask.")
-    names = spread_names(spec, parameters) + [spec.fixed.names[column] for column in problem.scaling.kept]
+    names = sd_names(spec, parameters) + [spec.fixed.names[column] for column in problem.scaling.kept]
     require_memory(32 * count * len(names), f"Keeping {count:,} draws", "Ask for fewer.")
-    entropy = int(np.random.default_rng(seed).integers(2**63))
-    simulator = Simulator(problem, fit.design.rows, fit.estimates, fixed_part(fit), entropy)
+    simulator = fit.simulator(int(np.random.default_rng(seed).integers(2**63)))
     batches = []
     with progress_bar(desc="Bootstrap", total=count) as bar:
         for batch in _batches(simulator, count, n_jobs):

@@ -20,7 +20,6 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 from scipy import special
 
 from mixedrec.errors import MixedrecError
@@ -50,8 +49,10 @@ class Tester:
     covariance: Array | None = None
     inflation: Array | None = None
 
-    def t_tests(self, rows: Array, values: Array | float = 0.0, alpha: float = 0.05) -> dict[str, Array]:
-        """Test each of ``rows @ beta = values``. A row of NaN, or one with no variance, gives NaN."""
+    def t_tests(
+        self, rows: Array, values: Array | float = 0.0, alpha: float = 0.05, offset: Array | float = 0.0
+    ) -> dict[str, Array]:
+        """Test each of ``offset + rows @ beta = values``. A row of NaN, or with no variance, gives NaN."""
         require_level(alpha)
         whitened = rows @ self.root
         se = np.linalg.norm(whitened, axis=1)
@@ -60,14 +61,11 @@ class Tester:
         df = np.where(np.isnan(se), np.nan, self._df(directions))
         if self.inflation is not None:
             se *= np.sqrt(np.vecdot(directions @ self.inflation, directions))
-        estimate = rows @ self.beta
+        estimate = offset + rows @ self.beta
         t = (estimate - values) / se
         reach = -special.stdtrit(df, alpha / 2) * se
         tests = {"estimate": estimate, "se": se, "df": df, "t": t, "p": 2 * special.stdtr(df, -abs(t))}
         return tests | {"lower": estimate - reach, "upper": estimate + reach}
-
-    def table(self, rows: Array, index: pd.Index | list[str], alpha: float = 0.05) -> pd.DataFrame:
-        return pd.DataFrame(self.t_tests(rows, alpha=alpha), index=index)
 
     def f_test(self, rows: Array, values: Array | float = 0.0) -> FTest:
         """Test all of ``rows @ beta = values`` at once. Rows that repeat others count once."""

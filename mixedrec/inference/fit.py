@@ -8,9 +8,12 @@ from functools import cached_property
 import numpy as np
 
 from mixedrec.formula import Design
+from mixedrec.inference.refits import Simulator
 from mixedrec.solver import (
     Array,
     Estimates,
+    Family,
+    Gaussian,
     Posterior,
     Problem,
     expected_information,
@@ -21,9 +24,31 @@ from mixedrec.solver import (
 
 @dataclass(frozen=True, eq=False)
 class MixedFit:
+    """A fit of another family overrides `family`, `relative_noise` and `simulator`."""
+
     design: Design
     problem: Problem
     estimates: Estimates
+
+    @property
+    def family(self) -> Family:
+        return Gaussian(self.estimates.scale)
+
+    @property
+    def relative_noise(self) -> float:
+        """The noise variance of an average row on the link scale, in the units of ``estimates.relative``."""
+        return 1.0
+
+    def fixed_part(self) -> Array:
+        """Return X beta."""
+        beta = np.zeros(self.design.spec.fixed.width)
+        beta[self.problem.scaling.kept] = self.estimates.beta
+        return self.design.rows.x @ beta
+
+    def simulator(self, entropy: int) -> Simulator:
+        rows = self.design.rows
+        fixed = self.fixed_part() + (0.0 if rows.offset is None else rows.offset)
+        return Simulator(self.problem, rows, self.estimates, self.family, fixed, entropy)
 
     @cached_property
     def posterior(self) -> Posterior:

@@ -98,9 +98,13 @@ def _same_criterion(first: MixedFit, second: MixedFit) -> bool:
 
 
 def _fixed_within(small: MixedFit, large: MixedFit) -> bool:
-    """Whether the larger fit's columns explain all of the smaller's, which are made orthonormal."""
+    """Whether the larger fit's columns explain all of the smaller's, and any difference in the offsets."""
     inner, outer = (fit.problem.scaling.columns(fit.design.rows)[:-1] for fit in (small, large))
     weights = large.problem.scaling.weights(large.design.rows)
+    shift = small.design.rows.y_less_offset - large.design.rows.y_less_offset
+    if size := np.sqrt(shift @ (shift if weights is None else shift * weights)):
+        inner = np.vstack([inner, shift / size])
+    # The columns of both are orthonormal.
     overlap = outer @ (inner if weights is None else inner * weights).T
     return bool((np.square(overlap).sum(axis=0) > 1 - 1e-6).all())
 

@@ -39,6 +39,7 @@ class MarginalMeans:
 
     table: pd.DataFrame
     _rows: Array
+    _offsets: Array
     _by: list[Hashable]
     _tester: Tester
     _columns: FixedColumns
@@ -73,7 +74,8 @@ class MarginalMeans:
         keys = levels[self._by].take(first)
         names = [f"{labels[i]} - {labels[j]}" for i, j in zip(first, second, strict=True)]
         keys.insert(0, "contrast", names, allow_duplicates=True)
-        tests = self._tester.t_tests(self._columns.estimable(self._rows[first] - self._rows[second]))
+        contrasts = self._columns.estimable(self._rows[first] - self._rows[second])
+        tests = self._tester.t_tests(contrasts, offset=self._offsets[first] - self._offsets[second])
         known = np.flatnonzero(~np.isnan(tests["p"]))
         for _, family in pd.Series(known).groupby(np.asarray(groups)[first[known]]):
             if adjust != "none" and len(at := family.to_numpy()) > 1:
@@ -114,14 +116,14 @@ def marginal_means(
     chosen = [*compared, *by]
     if not compared or len(set(chosen)) < len(chosen):
         raise MixedrecError("Name at least one column for the means, and none twice, counting by=.")
-    levels, rows = mean_rows(design, grid, chosen)
-    table = tester.table(columns.estimable(rows), _index(levels), alpha)
+    levels, rows, offsets = mean_rows(design, grid, chosen)
+    table = pd.DataFrame(tester.t_tests(columns.estimable(rows), 0.0, alpha, offsets), _index(levels))
     table = table.drop(columns=["t", "p"]).assign(estimable=table["estimate"].notna())
-    return MarginalMeans(table, rows, by, tester, columns)
+    return MarginalMeans(table, rows, offsets, by, tester, columns)
 
 
-def mean_rows(design: Design, grid: Grid, chosen: list[Hashable]) -> tuple[pd.DataFrame, Array]:
-    """Return the combinations of `chosen`, the first varying fastest, and each one's mean row of the grid."""
+def mean_rows(design: Design, grid: Grid, chosen: list[Hashable]) -> tuple[pd.DataFrame, Array, Array]:
+    """Return the combinations of `chosen`, the first varying fastest, and each one's mean row and offset."""
     nesting, names = Nesting(design, grid), list(grid.values)
     chosen = chosen + nesting.needed_with(chosen)
     sizes = [len(grid.values[name]) for name in names]
@@ -135,7 +137,11 @@ def mean_rows(design: Design, grid: Grid, chosen: list[Hashable]) -> tuple[pd.Da
         raise MixedrecError("The levels in at= never occur together, since one factor nests in another.")
     weights = weights[exists] / weights[exists].sum(axis=1, keepdims=True)
     rows = np.array([share @ grid.x[at] for share, at in zip(weights, positions[exists], strict=True)])
-    return levels[exists].to_frame(index=False)[chosen], rows
+    return (
+        levels[exists].to_frame(index=False)[chosen],
+        rows,
+        np.vecdot(weights, grid.offset[positions[exists]]),
+    )
 
 
 def _columns_named(given: Any, design: Design, known: list[Hashable]) -> list[Hashable]:

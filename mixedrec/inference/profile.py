@@ -20,7 +20,7 @@ from mixedrec.errors import ConvergenceError, MixedrecError, MixedrecWarning
 from mixedrec.inference.contrasts import require_level
 from mixedrec.inference.fit import MixedFit
 from mixedrec.inference.held import Coefficient, Correlation, Deviation, Quantity
-from mixedrec.inference.variances import spread_names, undetermined
+from mixedrec.inference.variances import sd_names, undetermined
 from mixedrec.progress import progress_bar
 from mixedrec.solver import Point, blas_threads, minimise
 from mixedrec.text import list_names
@@ -43,7 +43,7 @@ def profile_intervals(fit: MixedFit, alpha: float, which: str | Sequence[str] | 
             "profile_ci needs exact likelihoods, and this fit used the iterative solver. Fit with "
             'solver="exact", or use conf_int(), variance_table() or bootstrap().'
         )
-    random = spread_names(spec, parameters)
+    random = sd_names(spec, parameters)
     names = random + [spec.fixed.names[column] for column in scaling.kept]
     chosen = _chosen(which, names, len(random))
     fit = fit.by_ml

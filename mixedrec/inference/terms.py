@@ -49,7 +49,7 @@ def _joint_test(design: Design, tester: Tester, columns: FixedColumns, names: li
         return untested
     at = {name: _points(design, name) for name in names if len(usual[name]) == 1}
     grid = reference_grid(design, at)
-    levels, rows = mean_rows(design, grid, names)
+    levels, rows, _ = mean_rows(design, grid, names)
     # The hypothesis is whatever the means without one of the columns leave unexplained.
     holders = {
         outer for inner, held in Nesting(design, grid).outer.items() if inner in names for outer in held

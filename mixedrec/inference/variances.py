@@ -26,7 +26,7 @@ def effect_labels(spec: Spec) -> list[tuple[str, str]]:
     return [(factor.name, name) for factor in spec.random for name in factor.names]
 
 
-def spread_names(spec: Spec, parameters: Parameters) -> list[str]:
+def sd_names(spec: Spec, parameters: Parameters) -> list[str]:
     """Return lme4's names for the SDs and correlations, in theta's order, and then for the residual SD."""
     labels = effect_labels(spec)
     return [
@@ -41,7 +41,7 @@ def undetermined(fit: MixedFit) -> np.ndarray:
     return np.array([group in names for group, _ in effect_labels(fit.design.spec)])[parameters.rows]
 
 
-def variance_errors(fit: MixedFit) -> Array:
+def variance_se(fit: MixedFit) -> Array:
     """Return standard errors of the covariances, in theta's order, and then of the residual variance.
 
     They come from the observed Hessian by the delta method, and are NaN on the boundary.
@@ -66,7 +66,7 @@ def variance_errors(fit: MixedFit) -> Array:
 def term_shares(fit: MixedFit) -> Array:
     """Return a share for each row of G and then the residual. A correlated term's is on its first row."""
     relative = fit.estimates.relative
-    shares = np.append(np.full(len(relative), np.nan), 1.0)
+    shares = np.append(np.full(len(relative), np.nan), fit.relative_noise)
     for term in fit.problem.parameters.terms:
         shares[term.start] = np.trace(relative[term, term])
     return shares / np.nansum(shares)
@@ -75,7 +75,7 @@ def term_shares(fit: MixedFit) -> Array:
 def variance_table(
     spec: Spec, covariances: Sequence[Array], scale: float, errors: Array | None, shares: Array | None
 ) -> pd.DataFrame:
-    """Lay out the variances. ``errors`` and ``shares`` are as `variance_errors` and `term_shares` return."""
+    """Lay out the variances. ``errors`` and ``shares`` are as `variance_se` and `term_shares` return."""
     parameters = parameters_for(tuple(factor.terms for factor in spec.random))
     labels, covariance = effect_labels(spec), parameters.join(covariances)
     variances = np.append(np.maximum(covariance.diagonal(), 0), scale)
@@ -117,15 +117,9 @@ def icc(spec: Spec, shares: Array) -> pd.Series:
 def r_squared(fit: MixedFit) -> pd.Series:
     """Return Nakagawa and Schielzeth's (2013) marginal and conditional R-squared."""
     estimates, scaling, weights = fit.estimates, fit.problem.scaling, fit.design.rows.weights
-    mean = fixed_part(fit)
+    mean = fit.fixed_part()
     fixed = np.average((mean - np.average(mean, weights=weights)) ** 2, weights=weights)
     fixed *= len(mean) / (len(mean) - 1) * scaling.mean_weight / estimates.scale
     random = np.trace(estimates.relative)
-    return pd.Series({"marginal": fixed, "conditional": fixed + random}, name="r2") / (fixed + random + 1)
-
-
-def fixed_part(fit: MixedFit) -> Array:
-    """Return X beta."""
-    beta = np.zeros(fit.design.spec.fixed.width)
-    beta[fit.problem.scaling.kept] = fit.estimates.beta
-    return fit.design.rows.x @ beta
+    total = fixed + random + fit.relative_noise
+    return pd.Series({"marginal": fixed, "conditional": fixed + random}, name="r2") / total

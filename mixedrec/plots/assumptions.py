@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 from scipy import special
 
 from mixedrec.errors import MixedrecError
+from mixedrec.estimators.fitted import Fitted
 from mixedrec.plots import canvas
 from mixedrec.ratings import Diagnostics, diagnose
 from mixedrec.text import list_names
@@ -18,7 +19,7 @@ from mixedrec.text import list_names
 _MOST_POINTS, _MOST_QUANTILES = 600, 70
 
 
-def residuals(fit: Any, *, seed: int = 0, ax: Axes | None = None) -> Figure:
+def residuals(fit: Fitted | Diagnostics, *, seed: int = 0, ax: Axes | None = None) -> Figure:
     """Plot standardised residuals against fitted values: as points, or as bands above 600 rows."""
     rows = _diagnostics(fit, seed).residuals[["fitted", "standardised"]]
     ax = canvas.axes(ax, "Residuals", "Fitted value", "Standardised residual")
@@ -41,7 +42,9 @@ def residuals(fit: Any, *, seed: int = 0, ax: Axes | None = None) -> Figure:
     return canvas.figure_of(ax)
 
 
-def qq(fit: Any, group: str | None = None, *, seed: int = 0, ax: Axes | None = None) -> Figure:
+def qq(
+    fit: Fitted | Diagnostics, group: str | None = None, *, seed: int = 0, ax: Axes | None = None
+) -> Figure:
     """Plot standardised effects against Gaussian quantiles: all factors, one `group`, or "Residual"."""
     found = _diagnostics(fit, seed)
     series: dict[str, pd.Series] = found.effects | {"Residual": found.residuals["standardised"]}
@@ -65,7 +68,7 @@ def qq(fit: Any, group: str | None = None, *, seed: int = 0, ax: Axes | None = N
     return canvas.figure_of(ax)
 
 
-def observed_vs_simulated(fit: Any, *, seed: int = 0, ax: Axes | None = None) -> Figure:
+def observed_vs_simulated(fit: Fitted | Diagnostics, *, seed: int = 0, ax: Axes | None = None) -> Figure:
     """Plot the distribution of the response beside that of new responses simulated for the same rows."""
     shares = 100 * _diagnostics(fit, seed).ratings
     ax = canvas.axes(ax, "Observed and simulated", "Response", "Share of rows (%)")
@@ -82,5 +85,5 @@ def _gap(x: np.ndarray) -> float:
     return float(np.diff(x).min() / np.ptp(x)) if len(x) > 1 else 1.0
 
 
-def _diagnostics(fit: Any, seed: int) -> Diagnostics:
+def _diagnostics(fit: Fitted | Diagnostics, seed: int) -> Diagnostics:
     return fit if isinstance(fit, Diagnostics) else diagnose(fit, seed=seed)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 from matplotlib import ticker
@@ -11,17 +9,18 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from mixedrec.errors import MixedrecError
-from mixedrec.estimators.kinds import as_fitted
+from mixedrec.estimators.fitted import Fitted
+from mixedrec.estimators.kinds import Fit, as_fitted
 from mixedrec.plots import canvas
 from mixedrec.plots.basic import MOST_NAMED, dot_chart
 from mixedrec.ratings.factors import user_and_item
 from mixedrec.ratings.spread import raw_and_predicted
 
-_FEW_LEVELS = 120  # More marks than this would hide each other.
+_MOST_MARKS = 120  # More marks than this would hide each other.
 _BANDS = 16
 
 
-def counts(fit: Any, *, ax: Axes | None = None) -> Figure:
+def counts(fit: Fitted, *, ax: Axes | None = None) -> Figure:
     """Plot, for each factor, the share of its levels that have at least so many rows."""
     record = as_fitted(fit, "This plot").record
     ax = canvas.axes(ax, "How much is known of each level", "Rows per level", "Levels with at least this (%)")
@@ -44,7 +43,7 @@ def counts(fit: Any, *, ax: Axes | None = None) -> Figure:
     return canvas.figure_of(ax)
 
 
-def shrinkage(fit: Any, group: str | None = None, *, ax: Axes | None = None) -> Figure:
+def shrinkage(fit: Fitted, group: str | None = None, *, ax: Axes | None = None) -> Figure:
     """Plot the levels' raw and predicted means against their rows, for `group` (by default the items).
 
     Both are on the response's scale, and for the same rows. Up to 120 levels are drawn one by one. Of more,
@@ -64,7 +63,7 @@ def shrinkage(fit: Any, group: str | None = None, *, ax: Axes | None = None) -> 
         ax.plot(shown["raw"], shown["predicted"], "o", color=canvas.BLUE, markersize=3.5, label="Levels")
         canvas.legend(ax, "upper left")
         return canvas.figure_of(ax)
-    few = len(levels) <= _FEW_LEVELS
+    few = len(levels) <= _MOST_MARKS
     ax = canvas.axes(ax, title, "Rows per level", f"Mean {response}" + " (middle 90%)" * (not few))
     ax.axhline(np.average(levels["raw"], weights=n), color=canvas.GREY, linewidth=0.6)
     if few:
@@ -85,14 +84,14 @@ def shrinkage(fit: Any, group: str | None = None, *, ax: Axes | None = None) -> 
     return canvas.figure_of(ax)
 
 
-def effects(fit: Any, group: str | None = None, term: str | None = None, *, ax: Axes | None = None) -> Figure:
+def effects(fit: Fit, group: str | None = None, term: str | None = None, *, ax: Axes | None = None) -> Figure:
     """Plot a factor's effects in order, each with two standard errors either side.
 
     Up to 30 levels are named. Of more than 120, that many are taken at even steps through the order.
     """
     group = group or _default_group(fit)
     table = fit.effects(group, term)
-    at = _spaced(-table["estimate"], _FEW_LEVELS)
+    at = _spaced(-table["estimate"], _MOST_MARKS)
     shown, title = table.iloc[at], f"Effects: {group}" + (f", {term}" if term else "")
     values, half = shown["estimate"], 2 * shown["se"]
     if len(table) <= MOST_NAMED:
@@ -140,7 +139,7 @@ def board_names(board: pd.DataFrame) -> list[str]:
     return [name if pd.isna(label) else str(label) for name, label in zip(ids, board.iloc[:, 0], strict=True)]
 
 
-def _default_group(fit: Any) -> str:
+def _default_group(fit: Fit) -> str:
     spec = as_fitted(fit, "This plot").record.spec
     user, item = user_and_item(spec)
     return item or user or spec.random[0].name

@@ -25,18 +25,13 @@ from scipy import sparse, special
 
 from mixedrec.data.roles import find_roles
 from mixedrec.errors import MixedrecError
-from mixedrec.estimators import mixedlm, moments
+from mixedrec.estimators import mixedlm
 from mixedrec.estimators.fitted import Fitted, Record
 from mixedrec.estimators.kinds import as_fitted
+from mixedrec.estimators.traits import level_means, value_per_level
 from mixedrec.formula import ratings_formula
 from mixedrec.inference.contrasts import require_level
-from mixedrec.ratings.factors import (
-    codes_of,
-    is_intercept,
-    level_means,
-    pair_counts,
-    value_per_level,
-)
+from mixedrec.ratings.factors import codes_of, is_intercept, pair_counts
 from mixedrec.ratings.targets import rater_codes, target_and_rater
 from mixedrec.solver import (
     Array,
@@ -131,9 +126,7 @@ def reliability(
     require_level(alpha)
     if isinstance(fit, pd.DataFrame):
         rater, target, rating = find_roles(fit.columns, rater, target)
-        # Where all raters agree there is no likelihood to maximise, and moments need none.
-        unanimous = fit.groupby(target, observed=True)[rating].nunique().max() == 1
-        fit = (moments if unanimous else mixedlm)(ratings_formula(rating, rater, target), fit).fit()
+        fit = mixedlm(ratings_formula(rating, rater, target), fit).fit()
     record, design = as_fitted(fit, "Reliability").record, fit.design
     if sloped := [factor.name for factor in record.spec.random if not is_intercept(factor)]:
         raise MixedrecError(f"An ICC needs random intercepts only, and {sloped[0]} has a random slope.")
@@ -218,7 +211,9 @@ class _Ratings:
         sample = np.empty(n, dtype=np.intp)
         sample[pairs] = np.arange(len(rows))
         varies = np.array([value_per_level(pairs, n, column) is None for column in rows.x.T], dtype=bool)
-        y = level_means(pairs, n, rows.y - rows.x @ (self.record.predictor.beta * varies), rows.weights)
+        y = level_means(
+            pairs, n, rows.y_less_offset - rows.x @ (self.record.predictor.beta * varies), rows.weights
+        )
         x = np.column_stack([np.ones(n), rows.x[sample][:, ~varies]])
         weights = None if rows.weights is None else level_means(pairs, n, rows.weights)
         factors = tuple(
@@ -233,7 +228,9 @@ class _Ratings:
     def variances(self, rater: str | None) -> _Variances:
         """Pool the factors' variances. One that holds whole targets, or whole raters, counts with them."""
         rows, targets = self.rows, self.targets
-        if value_per_level(targets, int(targets.max()) + 1, rows.y) is not None:  # Perfect agreement.
+        if (
+            value_per_level(targets, int(targets.max()) + 1, rows.y_less_offset) is not None
+        ):  # Perfect agreement.
             return _Variances(1.0, 0.0, _ROUNDING**2)
         *estimates, scale = self._estimates()
         pooled = {self.target: 0.0, rater: 0.0}

@@ -125,6 +125,7 @@ class Catalogue:
         """Return the columns of the terms that involve both users and items."""
         fixed = self.spec.fixed
         terms = [[fixed.variables[name].expression for name in term.variables] for term in fixed.terms]
+        terms += [[offset] for offset in self.spec.offsets.expressions]
         terms += [factor.expressions for factor in self.spec.random]
         columns = (set(used_columns(term)) for term in terms)
         sides = self.users.columns.keys(), self.items.columns.keys()

@@ -6,11 +6,12 @@ import copy
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from statsmodels.regression.linear_model import WLS
+from statsmodels.regression.mixed_linear_model import MixedLMParams, MixedLMResultsWrapper
 
 from mixedrec import estimators
 from mixedrec.errors import MixedrecError
@@ -63,7 +64,7 @@ class DummyChecks:
         return found.beta[0] + found.effects[0]
 
     def run(self, moment_means: Array) -> Iterator[Check]:
-        y, weights, name = self.rows.y, self.rows.weights, self.spec.name
+        y, weights, name = self.rows.y_less_offset, self.rows.weights, self.spec.name
         off_diagonal = self.gram - np.diag(self.gram.diagonal())
         yield Check("A'A is diagonal", "identity", abs(off_diagonal).max(), 0.0)
         gap = abs(self.inverse - np.diag(1 / self.counts[self.sampled])).max()
@@ -130,7 +131,7 @@ def find_core(design: Design, rebuild: Callable[..., Design], seed: int) -> Core
                 if kept is None:
                     small = rebuild(design.table.select(list(design.table.columns), at), weights=rows.weights)
                 else:
-                    table = {"y": rows.y} | {f"g{f}": codes_of(rows, f) for f in kept}
+                    table = {"y": rows.y_less_offset} | {f"g{f}": codes_of(rows, f) for f in kept}
                     bars = " + ".join(f"(1 | g{f})" for f in kept)
                     small = build_design(f"y ~ 1 + {bars}", table, weights=rows.weights)
                 model = MixedLM.from_design(small)
@@ -148,6 +149,8 @@ def find_core(design: Design, rebuild: Callable[..., Design], seed: int) -> Core
 def likelihood_checks(model: MixedLM, reml: bool) -> Iterator[Check]:
     """Compare our fit of a small model with statsmodels' own likelihood and optimiser."""
     ours, theirs, label = model.fit(reml=reml), stock.stock_model(model), "REML" if reml else "ML"
+    if np.isnan(ours.llf):
+        raise MixedrecError("The ratings agree exactly, so the likelihood has no maximum to compare.")
     constant = stock.weights_constant(model)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
@@ -167,15 +170,15 @@ def likelihood_checks(model: MixedLM, reml: bool) -> Iterator[Check]:
     yield Check(f"{label}: {no_worse} than statsmodels'", "agreement", max(shortfall, 0.0), 1e-5 + slack)
 
 
-def _rounding(model: MixedLM, fit: Any) -> float:
+def _rounding(model: MixedLM, fit: MixedLMResultsWrapper) -> float:
     """Bound statsmodels' rounding error: it neither centres the response nor avoids cancelling effects."""
     rows = model.design.rows
     root = np.sqrt((1.0 if rows.weights is None else rows.weights) / fit.scale)
-    marginal = root * (rows.y - model.exog @ fit.record.beta)
+    marginal = root * (rows.y_less_offset - model.exog @ fit.record.beta)
     return float(100 * np.finfo(float).eps * (marginal @ marginal + abs(root * rows.y).sum()))
 
 
-def _off_boundary(params: Any) -> Any:
+def _off_boundary(params: MixedLMParams) -> MixedLMParams:
     """statsmodels inverts the covariances, so it has no likelihood at a variance of exactly zero."""
     moved = copy.copy(params)
     moved.vcomp = np.maximum(params.vcomp, 1e-6)

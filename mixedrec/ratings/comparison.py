@@ -14,19 +14,21 @@ import numpy as np
 import pandas as pd
 
 from mixedrec.errors import MixedrecError
+from mixedrec.estimators.fitted import Fitted
 from mixedrec.estimators.inputs import prepare
 from mixedrec.estimators.mixed.model import MixedLM
 from mixedrec.estimators.mixed.results import MixedLMResults, MixedLMResultsWrapper
-from mixedrec.estimators.moments import Moments
+from mixedrec.estimators.moments import Moments, MomentsResults
 from mixedrec.estimators.predictor import Bounds, read_bounds
+from mixedrec.estimators.record import Record
 from mixedrec.formula import build_design, caller_env
 from mixedrec.formula.table import refuse_partitioned
 from mixedrec.ratings import checks
-from mixedrec.ratings.checks import Check
+from mixedrec.ratings.checks import Check, DummyChecks
 from mixedrec.ratings.evaluation import METHODS, evaluate
 from mixedrec.ratings.factors import main_factors, user_and_item
 from mixedrec.ratings.scores import CrossValidation
-from mixedrec.ratings.splits import make_split
+from mixedrec.ratings.splits import Split, make_split
 
 METHOD_NAMES = {"mean": "Mean only", "moments": "Moments", "ols": "Least squares", "ml": "ML", "reml": "REML"}
 _MOST_ROWS_FOR_FOLDS = 500_000
@@ -99,7 +101,7 @@ class Comparison:
     """
 
     def __init__(
-        self, model: MixedLM, options: dict[str, Any], split: Any, bounds: Bounds, solver: str, seed: int
+        self, model: MixedLM, options: dict[str, Any], split: Split, bounds: Bounds, solver: str, seed: int
     ) -> None:
         self._options, self._split, self._bounds, self._solver = options, split, bounds, solver
         self.model, self.design, self.formula, self.seed = model, model.design, model.formula, seed
@@ -108,7 +110,7 @@ class Comparison:
         self.reml = model.fit(solver=solver, seed=seed)
 
     @cached_property
-    def ml(self) -> Any:
+    def ml(self) -> MixedLMResultsWrapper:
         model = MixedLM.from_design(self.design, self.model.problem)
         if self._solver == "statsmodels":
             return model.fit(reml=False, solver=self._solver)
@@ -116,7 +118,7 @@ class Comparison:
         return MixedLMResultsWrapper(MixedLMResults(model, self.reml.mixed_fit.by_ml.estimates, use_t=True))
 
     @cached_property
-    def moments(self) -> Any:
+    def moments(self) -> MomentsResults | None:
         try:
             return Moments(self.design, self.model.problem).fit()
         except MixedrecError as error:
@@ -124,9 +126,10 @@ class Comparison:
             return None
 
     @property
-    def fits(self) -> dict[str, Any]:
+    def fits(self) -> dict[str, Fitted]:
         """The fits by method."""
-        return {name: fit for name in ("moments", "ml", "reml") if (fit := getattr(self, name)) is not None}
+        fits: dict[str, Fitted | None] = {"moments": self.moments, "ml": self.ml, "reml": self.reml}
+        return {name: fit for name, fit in fits.items() if fit is not None}
 
     @cached_property
     def estimates(self) -> pd.DataFrame:
@@ -167,13 +170,15 @@ class Comparison:
         for reml in (True, False) if self.core is not None else ():
             try:
                 found += checks.likelihood_checks(self.core.model, reml)  # type: ignore[union-attr]
+            except MixedrecError as error:
+                self.skipped["statsmodels"] = str(error)
             except np.linalg.LinAlgError as error:
                 self.skipped["statsmodels"] = f"statsmodels could not fit the core: {error}."
         table = pd.DataFrame(found, columns=Check._fields).set_index("name").rename_axis("check")
         table["passed"] = table.difference <= table.tolerance
         return table[["difference", "tolerance", "passed", "kind"]]
 
-    def _moment_means(self, dummies: Any) -> np.ndarray:
+    def _moment_means(self, dummies: DummyChecks) -> np.ndarray:
         if self.moments is None or not self.design.spec.fixed.is_intercept:
             return dummies.moment_means()
         return self.moments.record.beta[0] + self.moments.effects(dummies.spec.name).estimate.to_numpy()
@@ -198,7 +203,7 @@ class Comparison:
         for name in ("ml", "reml") if self.moments is not None else ():
             gaps = self.estimates["moments"] - self.estimates[name]
             column = columns[name] = {f"{row}: moments minus this": gap for row, gap in gaps.items()}
-            records = self.moments.record, self.fits[name].record
+            records = self.fits["moments"].record, self.fits[name].record
             for factor, *pair in zip(self.design.spec.random, *(r.effects for r in records), strict=True):
                 raw, shrunk = (effects[:, 0] for effects in pair)
                 column[f"{factor.name} effects: RMS difference"] = np.sqrt(np.mean((raw - shrunk) ** 2))
@@ -216,7 +221,7 @@ class Comparison:
         return f"{self.formula}\n\n{self.estimates}"
 
 
-def _parameters(record: Any) -> pd.Series:
+def _parameters(record: Record) -> pd.Series:
     names, values = list(record.fixed_names), list(record.beta)
     for factor, covariance in zip(record.spec.random, record.covariances, strict=True):
         term = np.repeat(np.arange(len(factor.terms)), factor.terms)

@@ -7,13 +7,15 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import special
+from scipy import sparse, special
 
+from mixedrec.estimators.fitted import Fitted
 from mixedrec.estimators.kinds import as_fitted
-from mixedrec.estimators.predictor import linear_predictor
+from mixedrec.estimators.record import Record
+from mixedrec.inference.refits import simulate_response
 from mixedrec.inference.variances import ON_BOUNDARY
 from mixedrec.ratings.factors import codes_of, pair_counts, user_and_item
-from mixedrec.solver import Array, components, simulate_noise
+from mixedrec.solver import Array, components
 
 _MOST_SCALE_POINTS = 25
 
@@ -57,7 +59,7 @@ class Description:
     selection: pd.DataFrame | None = None
 
 
-def describe(fit: Any, user: str | None = None, item: str | None = None) -> Description:
+def describe(fit: Fitted, user: str | None = None, item: str | None = None) -> Description:
     """Describe the rows of a mixed fit. Selection is measured with its effects, so REML serves best.
 
     `user` and `item` name the two factors whose pairs are described, in place of the usual ones.
@@ -90,7 +92,7 @@ def describe(fit: Any, user: str | None = None, item: str | None = None) -> Desc
     return Description(*basics, pairs.nnz, density, len(rows) - pairs.nnz, n_parts, largest, selection)
 
 
-def _selection(record: Any, own: int, other: int, pairs: Any) -> dict[str, Any]:
+def _selection(record: Record, own: int, other: int, pairs: sparse.sparray) -> dict[str, Any]:
     counts, n = record.counts[own], record.nobs
     effects = record.effects[other][:, 0]
     effects = effects - effects @ record.counts[other] / n
@@ -139,7 +141,7 @@ class Diagnostics:
     shape: pd.DataFrame
 
 
-def diagnose(fit: Any, sample: int = 100_000, seed: int = 0) -> Diagnostics:
+def diagnose(fit: Fitted, sample: int = 100_000, seed: int = 0) -> Diagnostics:
     """Compare a fit with the Gaussian model, on at most `sample` rows."""
     record, rng = as_fitted(fit, "A diagnosis").record, np.random.default_rng(seed)
     rows, index = fit.design.rows, fit.design.index
@@ -153,15 +155,15 @@ def diagnose(fit: Any, sample: int = 100_000, seed: int = 0) -> Diagnostics:
         if (varied := variance > ON_BOUNDARY * max(prior, 1e-4 * record.scale)).any():
             values = record.effects[f][varied, 0] / np.sqrt(variance[varied])
             effects[factor.name] = pd.Series(values, factor.levels[varied])
-    fitted = linear_predictor(rows, record.predictor.beta, record.effects)
-    sd = np.sqrt(record.scale / (1.0 if rows.weights is None else rows.weights))
+    fitted = record.predictor.linear(rows)
+    sd = np.sqrt(record.family.noise_variance(fitted, rows.weights))
     columns = {"observed": rows.y, "fitted": fitted, "residual": rows.y - fitted}
     residuals = pd.DataFrame(columns | {"standardised": columns["residual"] / sd}, index)
     repeats = int(np.clip(sample // len(rows), 1, 20))
     if record.method == "moments":
-        fixed = linear_predictor(rows, record.predictor.beta, ())
-        parts = (rows, record.spec.factors, record.covariances, record.scale, rng)
-        simulated = np.concatenate([fixed + simulate_noise(*parts) for _ in range(repeats)])
+        fixed = record.predictor.linear(rows, random=False)
+        parts = (rows, record.spec.factors, record.covariances, record.family, fixed, rng)
+        simulated = np.concatenate([simulate_response(*parts) for _ in range(repeats)])
     else:
         # New effects would centre the rows on the mean level, although the popular levels have most of them.
         # So keep the fitted ones, and add their uncertainty: it is what the residuals lack of variance 1.

@@ -12,8 +12,7 @@ from scipy import sparse
 from mixedrec.data import role_of
 from mixedrec.data.roles import rater_among, target_among
 from mixedrec.errors import MixedrecError
-from mixedrec.estimators.traits import level_means as level_means
-from mixedrec.estimators.traits import value_per_level as value_per_level
+from mixedrec.estimators.fitted import Fitted
 from mixedrec.formula import RandomSpec, Spec
 from mixedrec.solver import Codes, Rows, count_pairs, entries
 
@@ -60,11 +59,11 @@ def rows_of(codes: Codes, n_levels: int, levels: Codes) -> Codes:
     return np.flatnonzero(wanted[codes])
 
 
-def pair_counts(fit: Any, first: int, second: int) -> sparse.sparray:
+def pair_counts(fit: Fitted, first: int, second: int) -> sparse.sparray:
     """Return the number of rows on each pair of levels of two factors."""
-    rows, problem = fit.design.rows, fit.model.problem
+    rows, problem = fit.design.rows, fit.problem
     plain = rows.weights is None and len(rows.z) == 2 and all(map(is_intercept, fit.spec.random))
-    if plain:
+    if plain and problem.coupling is not None:
         counts = problem.coupling.gather()[0]
         return counts if first == problem.eliminated else counts.T
     shape = problem.factors[first].n_levels, problem.factors[second].n_levels

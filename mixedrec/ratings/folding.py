@@ -2,8 +2,8 @@
 
 With the fixed effects and variances held, the new rows' residuals on the link scale are r = Z d + e. For a
 new level, d is its effect, with the factor's covariance; for any other, it is the error of its estimate, with
-that level's covariance. Writing d = L u for standard normal u, and A = sqrt(weight / scale) Z L, the closed
-form is u = (I + A'A)^-1 A' sqrt(weight / scale) r, with the covariance (I + A'A)^-1.
+that level's covariance. Writing d = L u for standard normal u, and A = sqrt(weight / scale) Z L, that is a
+mixed model of sqrt(weight / scale) r on A, in which every variance is 1.
 """
 
 from __future__ import annotations
@@ -16,14 +16,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy import sparse
-from scipy.sparse.linalg import cg
 
 from mixedrec.data import encode, lookup
-from mixedrec.errors import ConvergenceError, MixedrecWarning
+from mixedrec.errors import MixedrecWarning
 from mixedrec.estimators.fitted import Fitted
 from mixedrec.estimators.kinds import as_fitted
 from mixedrec.estimators.loaded import LoadedModel
-from mixedrec.estimators.predictor import linear_predictor
 from mixedrec.estimators.record import Record
 from mixedrec.estimators.saving.format2 import Contents
 from mixedrec.estimators.traits import LevelTraits, level_means
@@ -35,11 +33,22 @@ from mixedrec.formula.designs.build import keep_rows
 from mixedrec.formula.table import Table, as_table
 from mixedrec.ratings.catalogue import join_ids
 from mixedrec.ratings.factors import codes_of
-from mixedrec.solver import Array, Codes, Membership, Rows, as_matrix, entries, flat, square_root
-
-# With more effects than this, their covariances are approximated so that the cost stays linear in the rows.
-_MOST_FOR_DENSE = 1500
-_MESSAGE_ROUNDS = 12
+from mixedrec.solver import (
+    Array,
+    Codes,
+    Criterion,
+    Factor,
+    Membership,
+    Posterior,
+    Probing,
+    Problem,
+    Rows,
+    choose_solver,
+    entries,
+    estimates_at,
+    flat,
+    square_root,
+)
 
 
 class FoldedIn(LoadedModel):
@@ -90,7 +99,9 @@ def fold_in(fit: Fitted, new_ratings: Any, *, weights: Any = None) -> FoldedIn:
     weights = old.weights if weights is None else weights
     table, _, n_dropped, row_weights = keep_rows(source, old.expressions, weights, None, "drop")
     spec = replace(old, random=tuple(_extended(factor, table) for factor in old.random))
-    rows = replace(spec.encode(table, response=True), weights=row_weights)
+    rows = spec.encode(table, response=True)
+    if spec.response_coding.trials is None:  # otherwise the weights column holds the trials
+        rows = replace(rows, weights=row_weights)
     sizes = [len(factor.levels) for factor in old.random]
     n_fitted = np.subtract(sizes, record.n_folded or 0)
     grouped = [f for f, factor in enumerate(spec.random) if factor.has_ids]
@@ -156,9 +167,11 @@ def _absorb(
     An error in beta moves the residuals, so the same equations give the new effects' errors through beta.
     """
     # A fit can have no residual variance, and the rows would then have infinite weight.
-    scale = max(record.scale, 1e-10 * sum(covariance.trace() for covariance in record.covariances))
-    precision = np.sqrt((np.ones(len(rows)) if rows.weights is None else rows.weights) / scale)
-    targets = (rows.y - linear_predictor(rows, record.predictor.beta, record.effects))[:, None]
+    least = np.full(len(rows), 1e-10 * sum(covariance.trace() for covariance in record.covariances))
+    least /= 1.0 if rows.weights is None else rows.weights
+    linear = record.predictor.linear(rows)
+    precision = np.maximum(record.family.noise_variance(linear, rows.weights), least) ** -0.5
+    targets = (rows.y - linear)[:, None]
     if errors is not None:
         targets = np.hstack([targets, -errors.fixed_loadings(record, rows)])
     touched, roots, parts = [], [], []
@@ -171,7 +184,7 @@ def _absorb(
         parts.append((codes, np.einsum("na,nab->nb", values, root[codes]), len(levels)))
     changes = [np.zeros((*effects.shape, targets.shape[1])) for effects in record.effects]
     updated = [np.zeros(effects.shape, bool) for effects in record.effects]
-    solved = _closed_form(parts, precision[:, None] * targets)
+    solved = _solve(parts, precision[:, None] * targets)
     for f, levels, root, mean, covariance in zip(n_fitted, touched, roots, *solved, strict=True):
         free, start = levels >= n_fitted[f], n_fitted[f]
         changes[f][levels[free]], updated[f][levels[free]] = (root @ mean)[free], True
@@ -209,7 +222,10 @@ def _wider_traits(
         f: Membership(np.r_[own.codes, codes_of(rows, f)[first]], wider(own.values, entries(rows.z[f])[2]))
         for f, own in old.z.items()
     }
-    return LevelTraits(raw_means, weights, wider(old.x, rows.x), z)
+    offset = None
+    if old.offset is not None and rows.offset is not None:
+        offset = wider(old.offset[:, None], rows.offset[:, None])[:, 0]
+    return LevelTraits(raw_means, weights, wider(old.x, rows.x), z, offset)
 
 
 def _extended(factor: RandomSpec, table: Table) -> RandomSpec:
@@ -235,44 +251,29 @@ def _extended(factor: RandomSpec, table: Table) -> RandomSpec:
     )
 
 
-def _closed_form(
-    parts: Sequence[tuple[Codes, Array, int]], targets: Array
-) -> tuple[list[Array], list[Array]]:
+def _solve(parts: Sequence[tuple[Codes, Array, int]], targets: Array) -> tuple[list[Array], list[Array]]:
     """Return u (levels, k, c) for each column of `targets`, and its covariances (levels, k, k).
 
-    A part is one factor's share of A: the codes, the values and the number of levels.
+    A part is one factor's share of A: the codes, the values and the number of levels. To the solver, the
+    targets are the columns [X y], and G and the residual variance are 1.
     """
-    a = sparse.hstack([as_matrix(Membership(codes, values), size) for codes, values, size in parts], "csr")
-    precision = sparse.csr_array(a.T @ a + sparse.eye_array(a.shape[1]))
-    edges = np.cumsum([size * values.shape[1] for _, values, size in parts])[:-1]
-    places = [
-        p.reshape(part[2], -1) for p, part in zip(np.split(np.arange(a.shape[1]), edges), parts, strict=True)
-    ]
-    if a.shape[1] <= _MOST_FOR_DENSE:
-        inverse = np.linalg.inv(precision.toarray())
-        u = inverse @ (a.T @ targets)
-        return [u[p] for p in places], [inverse[p[:, :, None], p[:, None]] for p in places]
-    scaling = sparse.diags_array(1 / precision.diagonal())
-    columns, failures = zip(
-        *(cg(precision, b, rtol=1e-11, M=scaling) for b in (a.T @ targets).T), strict=True
-    )
-    if any(failures):
-        raise ConvergenceError("The new effects could not be solved for. Refit the model with the new rows.")
-    return [np.column_stack(columns)[p] for p in places], _propagate(parts)
+    # The solver refuses columns that depend on each other, as those of a few new rows do. Rows of noise on
+    # a spare level of each factor make them independent, and no chain of rows links those to the real levels.
+    rng, extra = np.random.default_rng(0), 8 + targets.shape[1] + sum(own.shape[1] for _, own, _ in parts)
 
+    def padded(columns: Array) -> Array:
+        sizes = abs(columns).max(axis=0)
+        return np.vstack([columns, rng.standard_normal((extra, len(sizes))) * np.where(sizes > 0, sizes, 1)])
 
-def _propagate(parts: Sequence[tuple[Codes, Array, int]]) -> list[Array]:
-    """Approximate the covariances by Gaussian belief propagation, which is exact where no rows form a loop.
-
-    To one level, a row's other effects are noise with the variance that they would have without that row.
-    """
-    noise = [np.square(values).sum(axis=1) for _, values, _ in parts]
-    covariances: list[Array] = [np.empty(0)] * len(parts)
-    for _ in range(_MESSAGE_ROUNDS):
-        for f, (codes, values, size) in enumerate(parts):
-            share, k = 1 / (1 + sum(noise[:f]) + sum(noise[f + 1 :])), values.shape[1]
-            weighted = as_matrix(Membership(codes, values * np.reshape(share, (-1, 1))), size)
-            covariances[f] = np.linalg.inv((weighted.T @ values).reshape(size, k, k) + np.eye(k))
-            variance = np.einsum("na,nab,nb->n", values, covariances[f][codes], values)
-            noise[f] = variance / (1 - share * variance)
-    return covariances
+    z = tuple(Membership(np.append(codes, [size] * extra), padded(values)) for codes, values, size in parts)
+    factors = [Factor("", size + 1, (values.shape[1],)) for _, values, size in parts]
+    table = padded(targets)
+    problem = Problem(Rows(table[:, -1], table[:, :-1], z), factors)
+    scaling, solver = problem.scaling, choose_solver(problem, "auto")
+    probing = None if solver == "exact" else Probing((0,) * len(factors), tolerance=1e-10)
+    criterion = Criterion(problem, False, probing, held_scale=scaling.triangle[-1, -1] ** -2)
+    point = criterion(problem.to_relative([np.eye(factor.width) for factor in factors]))
+    posterior = Posterior(problem, replace(estimates_at(point, np.nan, 0.0, solver, True, 0), point=point))
+    own = zip(scaling.whitening, point.solution.system.covariances, point.solution.scores, strict=True)
+    means: list[Array] = [whitening @ g @ scores[:-1] @ scaling.triangle for whitening, g, scores in own]
+    return means, [posterior.level_covariances(f)[:-1] for f in range(len(factors))]

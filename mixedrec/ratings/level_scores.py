@@ -1,6 +1,6 @@
 """The score of each level of a factor on the link scale, its standard error, and draws of its true value.
 
-A level's score is x'beta + z'b at the row of its `LevelTraits`.
+A level's score is the linear predictor at the row of its `LevelTraits`.
 """
 
 from __future__ import annotations
@@ -14,10 +14,8 @@ from mixedrec.estimators.fitted import Fitted
 from mixedrec.estimators.predictor import linear_predictor
 from mixedrec.estimators.record import Record
 from mixedrec.estimators.traits import LevelTraits
-from mixedrec.estimators.uncertainty import EffectErrors
+from mixedrec.estimators.uncertainty import CELLS_AT_ONCE, EffectErrors
 from mixedrec.solver import Array, Membership, Posterior, Rows, random_part
-
-_BATCH_CELLS = 2**21
 
 
 def slope_traits(record: Record, factor: int, term: str, raw_means: Array) -> LevelTraits:
@@ -64,7 +62,7 @@ class LevelScores:
         shared, own = self.errors.loadings(record, rows)
         own = own[:, np.unique(own.indices[own.data != 0])]
         some_tie = any(record.covariances[f].diagonal().min() < 1e-12 * record.scale for f in self.factors)
-        step = max(_BATCH_CELLS // len(self.values), 1)
+        step = max(CELLS_AT_ONCE // len(self.values), 1)
         for start in range(0, total, step):
             count = min(step, total - start)
             if posterior is None:

@@ -9,7 +9,7 @@ import numpy as np
 
 from mixedrec import estimators
 from mixedrec.errors import MixedrecError
-from mixedrec.estimators.mixed.error_sources import fixed_loadings, variance_errors
+from mixedrec.estimators.error_sources import fixed_loadings, variance_errors
 from mixedrec.estimators.predictor import linear_predictor
 from mixedrec.estimators.uncertainty import Margin
 from mixedrec.formula import Spec, parse, quote
@@ -65,15 +65,14 @@ def predict_likelihood(fold: Fold, reml: bool, solver: str, seed: int) -> tuple[
     problem, test = fold.problem, fold.test
     found = fit_for_prediction(problem, reml, solver, seed)
     fit = MixedFit(fold.design, problem, found)
-    variance = fit.posterior.prediction_variance(test) + found.scale / (
-        1.0 if test.weights is None else test.weights
-    )
+    linear = _predict(fold, found.beta, found.effects)
+    variance = fit.posterior.prediction_variance(test) + fit.family.noise_variance(linear, test.weights)
     margin = Margin(variance)
     if min(factor.n_levels for factor in problem.factors) <= _FEW_LEVELS:
         errors = variance_errors(fit, tester_for(fit, "satterthwaite"))
         loadings = fixed_loadings(fit, test)
         (margin,) = errors.margins(test, loadings, [variance], found.covariances, problem.sums.counts)
-    return _predict(fold, found.beta, found.effects), margin
+    return fit.family.mean(linear), margin
 
 
 def _predict(fold: Fold, kept_beta: Array, effects: Sequence[Array]) -> Array:

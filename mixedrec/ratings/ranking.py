@@ -11,8 +11,9 @@ import pandas as pd
 from mixedrec.data import lookup
 from mixedrec.errors import MixedrecError
 from mixedrec.estimators.fitted import Fitted
-from mixedrec.estimators.kinds import as_fitted
+from mixedrec.estimators.kinds import as_fitted, unwrapped
 from mixedrec.estimators.predictor import Bounds, read_bounds
+from mixedrec.estimators.tested import Tested
 from mixedrec.estimators.traits import LevelTraits, level_traits
 from mixedrec.formula import RandomSpec
 from mixedrec.formula.columns.grouping import find
@@ -124,9 +125,9 @@ def leaderboard(
 
 
 def _posterior(fit: Fitted) -> Posterior:
-    if fit.record.method == "moments" or (mixed := getattr(fit, "mixed_fit", None)) is None:
+    if not isinstance(tested := unwrapped(fit), Tested):
         raise MixedrecError("Joint draws need a mixed fit that still has its rows. Leave out joint=True.")
-    return mixed.posterior
+    return tested.mixed_fit.posterior
 
 
 def _traits(fit: Fitted, factor: int, data: Any, term: str | None) -> LevelTraits:

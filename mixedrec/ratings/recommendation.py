@@ -17,14 +17,13 @@ from scipy import sparse
 from mixedrec.errors import MixedrecError
 from mixedrec.estimators.kinds import Fit
 from mixedrec.estimators.predictor import Bounds, read_bounds
+from mixedrec.estimators.uncertainty import CELLS_AT_ONCE
 from mixedrec.formula.table import as_table, find_gaps
 from mixedrec.memory import require_memory
 from mixedrec.ratings.catalogue import Catalogue
 from mixedrec.ratings.factors import require_count
 from mixedrec.ratings.rating_scale import to_ratings
 from mixedrec.solver import Array, Codes
-
-_CHUNK_CELLS = 2**21
 
 
 def recommend(
@@ -137,7 +136,7 @@ def _personal(
     item_class, item_members = catalogue.items.classes(columns)
     seen = sparse.csr_array((np.ones(len(rated), bool), (owners, rated)), (len(wanted), len(general)))
     lists, best = np.empty((len(wanted), n), dtype=int), np.empty((len(wanted), n))
-    step = max(_CHUNK_CELLS // len(general), 1)
+    step = max(CELLS_AT_ONCE // len(general), 1)
     for start in range(0, len(wanted), step):
         chunk = slice(start, start + step)
         classes, own = np.unique(user_class[wanted[chunk]], return_inverse=True)

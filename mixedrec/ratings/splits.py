@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,8 +11,7 @@ import pandas as pd
 
 from mixedrec.data import encode
 from mixedrec.errors import MixedrecError
-from mixedrec.formula import Columns, Design, Spec
-from mixedrec.formula.evaluation.expressions import Expression
+from mixedrec.formula import Design, Spec
 from mixedrec.formula.table import Table, as_table, is_sequence
 from mixedrec.ratings.factors import codes_of, require_count, user_and_item
 from mixedrec.solver import Codes, Factor, Membership, Problem, Rows
@@ -113,13 +112,6 @@ def _by_time(times: pd.Series, count: int, holdout: float | None) -> Codes:
     return (ends.searchsorted(np.arange(len(distinct))) - 1).astype(np.int32)[codes]
 
 
-def _unlearned(spec: Spec) -> Spec:
-    """Return the same levels and codings, with transforms that will learn from the next rows they see."""
-    afresh = partial(Columns.with_expressions, change=Expression.unlearned)
-    random = tuple(replace(factor, parts=tuple(map(afresh, factor.parts))) for factor in spec.random)
-    return replace(spec, outcome=spec.outcome.unlearned(), fixed=afresh(spec.fixed), random=random)
-
-
 class Fold:
     """Training and test rows. Transforms such as ``center`` learn from the training rows alone."""
 
@@ -127,7 +119,7 @@ class Fold:
         self.design, (self.train_at, self.test_at) = design, rows
         self.train, self.test = design.rows[self.train_at], design.rows[self.test_at]
         if design.spec.stateful:
-            spec = _unlearned(design.spec)
+            spec = design.spec.unlearned()
             self.train = replace(spec.encode(self.train_table, response=True), weights=self.train.weights)
             self.test = replace(self._encode_test(spec), weights=self.test.weights)
         self._drop_untrained_levels(design.spec.factors)

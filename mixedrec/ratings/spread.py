@@ -8,7 +8,6 @@ gives v + c. Two variances are compared by adding the distances to their limits 
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -17,15 +16,17 @@ from scipy import special
 from mixedrec.errors import MixedrecError
 from mixedrec.estimators.fitted import Fitted
 from mixedrec.estimators.kinds import as_fitted
-from mixedrec.estimators.predictor import linear_predictor
-from mixedrec.ratings.factors import codes_of, is_intercept, level_means
-from mixedrec.solver import Problem, fit_moments, simulate_noise
+from mixedrec.estimators.tested import Tested
+from mixedrec.estimators.traits import level_means
+from mixedrec.inference.refits import simulate_response
+from mixedrec.ratings.factors import codes_of, is_intercept
+from mixedrec.solver import Problem, fit_moments
 
 # Simulations for the moments' errors: the cells of X that all may cover, and limits on their number.
 _SIMULATED_CELLS, _FEWEST_DRAWS, _MOST_DRAWS = 4_000_000, 30, 200
 
 
-def variance_limits(fit: Any) -> pd.DataFrame:
+def variance_limits(fit: Tested) -> pd.DataFrame:
     """Return each ``variance`` of a mixed fit of intercepts, with approximate 95% ``lower`` and ``upper``."""
     record, table = fit.record, fit.variance_table().droplevel("term")
     levels = np.array([len(counts) for counts in record.counts])
@@ -47,7 +48,7 @@ def larger_variance(limits: pd.DataFrame, first: str, second: str) -> str | None
     return str(large.name) if large["lower"] > 0 and large["variance"] - small["variance"] > margin else None
 
 
-def moment_errors(fit: Any, seed: int = 0) -> tuple[np.ndarray, int] | None:
+def moment_errors(fit: Fitted, seed: int = 0) -> tuple[np.ndarray, int] | None:
     """Return the standard errors of moment variances if `fit` is the truth, and the simulations behind them.
 
     None where the rows are too many to simulate often enough.
@@ -56,8 +57,10 @@ def moment_errors(fit: Any, seed: int = 0) -> tuple[np.ndarray, int] | None:
     draws, factors = min(_SIMULATED_CELLS // max(rows.x.size, len(rows)), _MOST_DRAWS), record.spec.factors
     if draws < _FEWEST_DRAWS:
         return None
-    responses = (simulate_noise(rows, factors, record.covariances, record.scale, rng) for _ in range(draws))
-    found = [fit_moments(Problem(replace(rows, y=y), factors)).raw_variances for y in responses]
+    responses = (
+        simulate_response(rows, factors, record.covariances, record.family, 0.0, rng) for _ in range(draws)
+    )
+    found = [fit_moments(Problem(replace(rows, y=y, offset=None), factors)).raw_variances for y in responses]
     return np.std(found, axis=0, ddof=1), draws
 
 
@@ -71,7 +74,7 @@ def raw_and_predicted(fit: Fitted, group: str | None = None) -> pd.DataFrame:
     factor, rows = record.spec.random[index], fit.design.rows
     if not is_intercept(factor):
         raise MixedrecError(f"{factor.name} has a random slope, which no raw mean matches. Plot intercepts.")
-    fitted = linear_predictor(rows, record.predictor.beta, record.effects)
+    fitted = record.predictor.mean(rows)
     means = {
         name: level_means(codes_of(rows, index), len(factor.levels), values, rows.weights)
         for name, values in (("raw", rows.y), ("predicted", fitted))

@@ -11,8 +11,9 @@ from mixedrec.data import encode
 from mixedrec.data.roles import judges_among, rater_among, raters_among, target_among
 from mixedrec.errors import MixedrecError
 from mixedrec.estimators.fitted import Record
+from mixedrec.estimators.traits import value_per_level
 from mixedrec.formula import Design
-from mixedrec.ratings.factors import codes_of, value_per_level
+from mixedrec.ratings.factors import codes_of
 from mixedrec.solver import Codes
 from mixedrec.text import list_names
 

@@ -5,16 +5,28 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from statsmodels.base.model import Results
+from statsmodels.base.wrapper import ResultsWrapper
+from statsmodels.regression.mixed_linear_model import MixedLMResults
+from statsmodels.tools.tools import maybe_unwrap_results
 
 from mixedrec.errors import MixedrecError
+from mixedrec.estimators.fitted import Fitted
+from mixedrec.estimators.kinds import Fit, as_tested, unwrapped
+from mixedrec.estimators.loaded import LoadedOLS
+from mixedrec.estimators.ols import OLSResults
+from mixedrec.estimators.tested import Tested
 from mixedrec.markup import TextTable
 from mixedrec.report import words
+from mixedrec.solver import Factor
 
+_NOT_FITS = "mr.table takes a list of fitted models, such as [mr.mixedlm(F, data).fit()]."
 _MOST_DECIMALS = 6  # A number that needs more is easier to read with an exponent.
 
 
@@ -28,7 +40,7 @@ class TableSource(str):
 
 
 def table(
-    fits: Any,
+    fits: Fit | Iterable[Fit] | Mapping[str, Fit],
     format: str = "markdown",
     *,
     names: Iterable[str] | None = None,
@@ -65,27 +77,29 @@ def table(
     """
     if isinstance(fits, Mapping):
         names, fits = list(fits) if names is None else names, list(fits.values())
-    fits = list(fits) if isinstance(fits, Iterable) else [fits]
-    if not fits or not all(hasattr(fit, "fe_params") or hasattr(fit, "params") for fit in fits):
-        raise MixedrecError("mr.table takes a list of fitted models, such as [mr.mixedlm(F, data).fit()].")
-    names = [f"Model {i + 1}" for i in range(len(fits))] if names is None else names
+    models = list(map(_model, fits)) if isinstance(fits, Iterable) else [_model(fits)]
+    if not models:
+        raise MixedrecError(_NOT_FITS)
+    names = [f"Model {i + 1}" for i in range(len(models))] if names is None else names
     header = [names] if isinstance(names, str) else [str(name) for name in names]
-    if len(header) != len(fits):
-        raise MixedrecError(f"There are {len(fits)} models but {len(header)} names. Give one name for each.")
+    if len(header) != len(models):
+        raise MixedrecError(
+            f"There are {len(models)} models but {len(header)} names. Give one name for each."
+        )
     if not isinstance(digits, Integral) or not 0 <= digits <= 15:
         raise MixedrecError(f"digits must be a whole number from 0 to 15, not {digits!r}.")
     rows: list[list[str]] = []
-    rules, by_ml = [], not _comparable(fits)
+    rules, by_ml = [], not _comparable(models)
     for part in (
-        [_fixed(fit, digits, p_values) for fit in fits],
-        [_variances(fit, digits) for fit in fits],
-        [_sizes(fit) for fit in fits],
-        [_criteria(fit, by_ml) for fit in fits],
+        [_fixed(model, digits, p_values) for model in models],
+        [_variances(model, digits) for model in models],
+        [_sizes(model) for model in models],
+        [_criteria(model, by_ml) for model in models],
     ):
         labels = sorted(dict.fromkeys(itertools.chain(*part)), key=lambda label: label == "Residual variance")
         rules += [len(rows)] * bool(rows and labels)
         rows += [[label, *(cells.get(label, "") for cells in part)] for label in labels]
-    content = TextTable(caption, ["", *header], rows, "l" + "r" * len(fits), rules=rules)
+    content = TextTable(caption, ["", *header], rows, "l" + "r" * len(models), rules=rules)
     text = TableSource(content.markup(format))
     text.html = content.markup("html")
     return text
@@ -104,26 +118,59 @@ def _decimals(value: float, digits: int, error: float = np.nan) -> str:
     return f"{value:.{min(powers[0] - min(powers) + 1, 15)}e}"
 
 
-def _fixed(fit: Any, digits: int, p_values: bool) -> dict[str, str]:
-    if hasattr(fit, "record"):
-        names, values, errors = fit.record.fixed_names, fit.record.beta, fit.record.cov_beta.diagonal() ** 0.5
-    else:
-        values, errors = (fit.fe_params, fit.bse_fe) if hasattr(fit, "fe_params") else (fit.params, fit.bse)
-        names = values.index if hasattr(values, "index") else fit.model.exog_names[: len(values)]
-    cells = [
-        f"{_decimals(b, digits, se)} ({_decimals(se, digits)})" for b, se in zip(values, errors, strict=True)
-    ]
-    if p_values and hasattr(fit, "pvalues"):
-        tests = map(words.p_relation, np.asarray(fit.pvalues))
-        cells = [f"{cell}, p {p}" for cell, p in zip(cells, tests, strict=False)]
-    return dict(zip(names, cells, strict=True))
+@dataclass(frozen=True, eq=False)
+class _Model:
+    """What the table shows of a fit. `fixed` has a row per coefficient: estimate, se and, if tested, p."""
+
+    method: str
+    fixed: pd.DataFrame
+    scale: float
+    nobs: int
+    facts: Mapping[str, Any]
+    fitted: Fitted | None = None
+
+    @property
+    def factors(self) -> tuple[Factor, ...]:
+        return () if self.fitted is None else self.fitted.spec.factors
 
 
-def _variances(fit: Any, digits: int) -> dict[str, str]:
-    cells = {}
-    factors = fit.record.spec.factors if hasattr(fit, "record") else ()
-    for factor in factors:
-        matrix, term = fit.varcorr[factor.name], np.repeat(range(len(factor.terms)), factor.terms)
+def _model(given: object) -> _Model:
+    fit = unwrapped(given)
+    if isinstance(fit, Fitted):
+        columns = {"estimate": fit.record.beta, "se": fit.record.cov_beta.diagonal() ** 0.5}
+        fixed = pd.DataFrame(columns, fit.record.fixed_names)
+        return _Model(fit.method, fixed, fit.scale, fit.nobs, fit.facts, fit)
+    if isinstance(fit, OLSResults | LoadedOLS):
+        tests = {"p": fit.pvalues} if isinstance(fit, OLSResults) else {}
+        fixed = pd.DataFrame({"estimate": fit.params, "se": fit.bse} | tests)
+        return _Model("ols", fixed, fit.scale, fit.nobs, fit.facts)
+    if not isinstance(fit, Results | ResultsWrapper):
+        raise MixedrecError(_NOT_FITS)
+    stock, columns = maybe_unwrap_results(fit), {"estimate": fit.params, "se": fit.bse, "p": fit.pvalues}
+    mixed, facts = isinstance(stock, MixedLMResults), {"llf": fit.llf, "aic": fit.aic, "bic": fit.bic}
+    fixed = pd.DataFrame(columns)[: stock.k_fe if mixed else None]
+    fixed.index = pd.Index(fit.model.exog_names[: len(fixed)])
+    facts |= {"converged": stock.converged} if mixed else {}
+    return _Model(stock.method if mixed else "ols", fixed, fit.scale, fit.nobs, facts)
+
+
+def _fixed(model: _Model, digits: int, p_values: bool) -> dict[str, str]:
+    fixed = model.fixed
+    if p_values and isinstance(model.fitted, Tested):
+        fixed = model.fitted.coef_table()
+    cells = {
+        str(name): f"{_decimals(b, digits, se)} ({_decimals(se, digits)})"
+        for name, b, se in fixed[["estimate", "se"]].itertuples()
+    }
+    if p_values and "p" in fixed:
+        return {name: f"{cells[name]}, p {words.p_relation(fixed['p'][name])}" for name in cells}
+    return cells
+
+
+def _variances(model: _Model, digits: int) -> dict[str, str]:
+    cells, varcorr = {}, {} if model.fitted is None else model.fitted.varcorr
+    for factor in model.factors:
+        matrix, term = varcorr[factor.name], np.repeat(range(len(factor.terms)), factor.terms)
         variances = matrix.to_numpy().diagonal()
         for name, variance in zip(matrix.index, variances, strict=True):
             cells[f"Variance, {factor.name}: {name}"] = _decimals(variance, digits)
@@ -132,65 +179,61 @@ def _variances(fit: Any, digits: int) -> dict[str, str]:
                 size = np.sqrt(variances[i]) * np.sqrt(variances[j])
                 label = f"Correlation, {factor.name}: {matrix.index[i]}, {matrix.index[j]}"
                 cells[label] = f"{matrix.iloc[i, j] / size:z.{digits}f}" if size else words.MISSING
-    return cells | {"Residual variance": _decimals(fit.scale, digits)}
+    return cells | {"Residual variance": _decimals(model.scale, digits)}
 
 
-def _sizes(fit: Any) -> dict[str, str]:
-    factors = fit.record.spec.factors if hasattr(fit, "record") else ()
-    return {"Observations": words.count(fit.nobs)} | {
-        f"Levels, {factor.name}": words.count(factor.n_levels) for factor in factors
+def _sizes(model: _Model) -> dict[str, str]:
+    return {"Observations": words.count(model.nobs)} | {
+        f"Levels, {factor.name}": words.count(factor.n_levels) for factor in model.factors
     }
 
 
-def _is_reml(fit: Any) -> bool:
-    return getattr(fit, "method", None) == "REML"
-
-
-def _comparable(fits: list[Any]) -> bool:
+def _comparable(models: list[_Model]) -> bool:
     """Tell whether the fits' own likelihoods may stand side by side."""
-    fits = [fit for fit in fits if hasattr(fit, "llf")]
-    if not any(map(_is_reml, fits)):
+    models = [model for model in models if "llf" in model.facts]
+    if all(model.method != "REML" for model in models):
         return True
-    return all(_is_reml(fit) and _same_fixed_part(fit, fits[0]) for fit in fits)
+    return all(model.method == "REML" and _same_fixed_part(model, models[0]) for model in models)
 
 
-def _same_fixed_part(a: Any, b: Any) -> bool:
-    names = [list(pd.Series(fit.fe_params).index) for fit in (a, b)]
-    if set(names[0]) != set(names[1]):
+def _same_fixed_part(a: _Model, b: _Model) -> bool:
+    terms = [{*m.fixed.index, *(m.fitted.spec.offsets.names if m.fitted else ())} for m in (a, b)]
+    if terms[0] != terms[1]:
         return False
-    try:
-        first, second = (fit.design.rows.x[:, fit.record.kept] for fit in (a, b))
-    except (MixedrecError, AttributeError):  # Without rows, the names are all there is to go by.
+    xs = [rows.x[:, m.fitted.record.kept] for m in (a, b) if m.fitted and (rows := m.fitted.local_rows)]
+    if len(xs) < 2:  # Without rows, the names are all there is to go by.
         return True
     # A covariate in other units shifts the REML likelihood, although its name is the same.
-    sizes = [np.sort(np.linalg.norm(x, axis=0)) for x in (first, second)]
-    return len(first) != len(second) or np.allclose(sizes[0], sizes[1], rtol=1e-9, atol=0)
+    sizes = [np.sort(np.linalg.norm(x, axis=0)) for x in xs]
+    return len(xs[0]) != len(xs[1]) or np.allclose(sizes[0], sizes[1], rtol=1e-9, atol=0)
 
 
-def _likelihoods(fit: Any, by_ml: bool) -> dict[str, float]:
-    """Return the log-likelihood, AIC and BIC. By ML they are NaN for a REML fit that has no rows to refit."""
-    llf, error = fit.llf, getattr(fit, "llf_se", 0)
-    if by_ml and _is_reml(fit):
-        try:
-            refit = fit.free_fit("A refit").by_ml.estimates
-            llf, error = refit.llf, refit.llf_se
-        except (MixedrecError, AttributeError):
-            llf, error = np.nan, 0
-    gain = 2 * (llf - fit.llf)
-    return {"Log-likelihood": llf, "AIC": fit.aic - gain, "BIC": fit.bic - gain, "error": error}
+def _likelihood(model: _Model, by_ml: bool) -> tuple[float, float]:
+    """Return the log-likelihood and its error. By ML it is NaN for a REML fit that has no rows to refit."""
+    if not (by_ml and model.method == "REML"):
+        return model.facts["llf"], model.facts.get("llf_se", 0)
+    try:
+        refit = as_tested(model.fitted, "A refit").free_fit("A refit").by_ml.estimates
+    except MixedrecError:
+        return np.nan, 0
+    return refit.llf, refit.llf_se
 
 
-def _criteria(fit: Any, by_ml: bool) -> dict[str, str]:
-    cells = {"Method": words.method(str(getattr(fit, "method", "ols")))}
-    if hasattr(fit, "llf"):
-        values = _likelihoods(fit, by_ml)
-        error = values.pop("error")
-        for name, value in values.items():
+def _criteria(model: _Model, by_ml: bool) -> dict[str, str]:
+    cells, facts = {"Method": words.method(model.method)}, model.facts
+    if "llf" in facts:
+        llf, error = _likelihood(model, by_ml)
+        gain = 2 * (llf - facts["llf"])
+        for name, value in {
+            "Log-likelihood": llf,
+            "AIC": facts["aic"] - gain,
+            "BIC": facts["bic"] - gain,
+        }.items():
             cells[name + " (ML)" * by_ml] = words.MISSING if np.isnan(value) else f"{value:z.1f}"
         if error:
             cells["SE of the log-likelihood"] = words.number(error, 2)
-    if getattr(fit, "is_singular", False):
+    if facts.get("is_singular"):
         cells["Singular"] = "yes"
-    if not getattr(fit, "converged", True):
+    if not facts.get("converged", True):
         cells["Converged"] = "no"
     return cells

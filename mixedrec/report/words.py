@@ -41,7 +41,7 @@ def counted(value: int, noun: str) -> str:
 def percent(share: float) -> str:
     if math.isnan(share):
         return MISSING
-    return f"{share:z.0%}" if abs(share) >= 0.1 or share == 0 else f"{number(100 * share, 2)}%"
+    return f"{share:z.0%}" if abs(share) >= 0.1 or abs(share) < 1e-7 else f"{number(100 * share, 2)}%"
 
 
 def p_value(p: float) -> str:

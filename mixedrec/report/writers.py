@@ -9,7 +9,7 @@ import zlib
 from contextlib import ExitStack
 from pathlib import Path
 
-from mixedrec.data.output import atomic_path
+from mixedrec.data.output import atomic_path, check_writable
 from mixedrec.errors import MixedrecError
 from mixedrec.markup import render
 from mixedrec.report.content import Content
@@ -40,18 +40,12 @@ def check_path(path: str | os.PathLike[str]) -> str:
     """Return the format that `path` asks for, or raise MixedrecError if a document cannot go there."""
     target = Path(path).expanduser()
     format = _FORMATS.get(target.suffix.lower())
-    if target.is_dir() or os.fspath(path).endswith(os.sep):
-        raise MixedrecError(f"Cannot write {path}: it is a folder. Give a file name, such as report.html.")
+    check_writable(path)
     if format is None:
         raise MixedrecError(f"Cannot tell which format {path} should have. End it in .html, .md or .tex.")
-    if not target.parent.is_dir():
-        raise MixedrecError(f"Cannot write {path}: the folder {target.parent} does not exist.")
     folder = _figure_folder(target)
     if format in _IMAGES and folder.exists() and not folder.is_dir():
         raise MixedrecError(f"Cannot write {path}: its figures go in a folder {folder}, but that is a file.")
-    for place in (target.parent, target):
-        if place.exists() and not os.access(place, os.W_OK):
-            raise MixedrecError(f"Cannot write {path}: {place} is read-only.")
     return format
 
 

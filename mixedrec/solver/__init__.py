@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import Any
 
 from mixedrec.solver.inverse.choice import choose_solver
+from mixedrec.solver.inverse.system import Probing
 from mixedrec.solver.least_squares.solve import LeastSquares
 from mixedrec.solver.likelihood.criterion import Criterion, Point
 from mixedrec.solver.likelihood.curvature import expected_information, variance_covariance
@@ -50,6 +51,7 @@ __all__ = [
     "Parameters",
     "Point",
     "Posterior",
+    "Probing",
     "Problem",
     "Rows",
     "as_matrix",

@@ -190,3 +190,10 @@ def test_workers_give_the_same_draws_from_a_script_without_a_guard(tmp_path):
     )
     done = subprocess.run([sys.executable, script], capture_output=True, text=True, check=True)
     assert float(done.stdout) < 1e-10
+
+
+def test_limits_of_a_variance_stop_at_zero():
+    fit = mr.mixedlm("rating ~ (1 | user) + (1 | item)", mr.simulate(users=30, items=4, ratings=100)).fit()
+    wald = fit.params - 1.959964 * fit.bse
+    assert wald["item Var"] < 0
+    assert_allclose(fit.conf_int()[0][1:], wald[1:].clip(lower=0), atol=1e-6)

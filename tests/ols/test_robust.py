@@ -137,3 +137,14 @@ def test_summaries_keep_text_as_text():
         assert "<i>" not in page and "&lt;i&gt;x" in page and f"{fit.params.iloc[0]:.4f}" in page
         assert r"\zzbad" not in paper and r"\textbackslash{}zzbad" in paper
     assert r"k[T.\zzbad]" in str(fit.summary())
+
+
+def test_diagnostics_that_would_be_wrong_are_refused():
+    weighted, aliased = mr.ols("y ~ x", DATA, weights="w").fit(), mr.ols("y ~ x + I(2 * x)", DATA).fit()
+    for fit in (weighted, aliased):
+        with pytest.raises(mr.MixedrecError, match="OLSInfluence"):
+            outliers_influence.OLSInfluence(fit)
+    with pytest.raises(mr.MixedrecError, match="linear_reset"):
+        diagnostic.linear_reset(weighted)
+    expected = diagnostic.linear_reset(smf.ols("y ~ x", DATA).fit()).pvalue
+    assert diagnostic.linear_reset(aliased).pvalue == pytest.approx(expected)

@@ -60,9 +60,9 @@ def test_users(data):
         mr.recommend(fit, data, at={"x": 1})
 
 
-@pytest.mark.parametrize("dense_limit", [1500, 0])
-def test_fold_in_matches_the_dense_model(data, tmp_path, monkeypatch, dense_limit):
-    monkeypatch.setattr(folding, "_MOST_FOR_DENSE", dense_limit)
+@pytest.mark.parametrize("solver", ["exact", "iterative"])
+def test_fold_in_matches_the_dense_model(data, tmp_path, monkeypatch, solver):
+    monkeypatch.setattr(folding, "choose_solver", lambda *_: solver)
     held = (data.user > 27) | (data.item > 18)
     fit, new = mr.mixedlm("rating ~ x + (x | user) + (1 | item)", data[~held], weights="w").fit(), data[held]
     fit.save(tmp_path / "model")
@@ -82,7 +82,7 @@ def test_fold_in_matches_the_dense_model(data, tmp_path, monkeypatch, dense_limi
         (folded.effects("item")[18:], np.s_[78:]),
     ):
         np.testing.assert_allclose(found.estimate, mean[at], atol=1e-8)
-        np.testing.assert_allclose(found.se, se[at], rtol=1e-8 if dense_limit else 0.03)
+        np.testing.assert_allclose(found.se, se[at], rtol=1e-8 if solver == "exact" else 0.03)
     np.testing.assert_allclose(folded.predict(data[~held]), fit.predict())
 
 

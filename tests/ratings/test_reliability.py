@@ -133,15 +133,19 @@ def test_raters_as_a_number_are_refused():
         icc("rating ~ judge + (1 | item)", TABLE.rename(columns={"user": "judge"}))
 
 
-@pytest.mark.parametrize("model", [mr.moments])
-def test_perfect_agreement_and_consistency(model):
+@pytest.mark.parametrize("model", [mr.moments, mr.mixedlm])
+def test_perfect_agreement(model):
     same = TABLE.assign(rating=TABLE.item**2)
     for data in (same, same.drop([0, 5, 6])):
         found = mr.reliability(model(F, data).fit())
         assert (found.table[["icc", "lower", "upper"]] == 1).all(axis=None)
         assert found.raters_needed(0.99) == 1
         assert (mr.reliability(data).table.icc == 1).all()
-    found, t, r = icc(F, same.eval("rating = rating + user"), model), np.arange(6) ** 2, np.arange(4)
+
+
+def test_perfect_consistency():
+    shifted = TABLE.eval("rating = item**2 + user")
+    found, t, r = icc(F, shifted, mr.moments), np.arange(6) ** 2, np.arange(4)
     assert found["ICC(3,1)"] == pytest.approx(1)
     assert found["ICC(2,1)"] == pytest.approx(t.var(ddof=1) / (t.var(ddof=1) + r.var(ddof=1)), rel=1e-3)
 

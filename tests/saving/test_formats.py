@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import mixedrec as mr
-from mixedrec.estimators.mixed import error_sources
+from mixedrec.estimators import error_sources
 from mixedrec.estimators.ols import results as ols_results
 
 RELEASED = Path(__file__).parent / "released"

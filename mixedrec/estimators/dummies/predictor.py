@@ -12,8 +12,8 @@ from scipy.sparse.linalg import spsolve
 
 from mixedrec.errors import MixedrecError
 from mixedrec.estimators.dummies.numbering import Numbering
-from mixedrec.estimators.predictor import Bounds, clip, labelled
-from mixedrec.formula import UnseenLevel
+from mixedrec.estimators.predictor import Bounds, clip, labelled, with_offset
+from mixedrec.formula import Spec, UnseenLevel
 from mixedrec.solver import Array, Codes, LeastSquares, Membership, Rows, random_part
 
 NOT_ESTIMABLE = 1e-7
@@ -42,13 +42,14 @@ class DummyPredictor:
     null vectors: none where every row with known levels is estimable.
     """
 
+    spec: Spec
     numbering: Numbering
     beta: Array
     weight: Array
     probes: Array
 
     @classmethod
-    def of(cls, numbering: Numbering, solution: LeastSquares, rows: Rows) -> DummyPredictor:
+    def of(cls, spec: Spec, numbering: Numbering, solution: LeastSquares, rows: Rows) -> DummyPredictor:
         weight, is_plain = np.zeros(solution.width), np.zeros(solution.width, dtype=bool)
         is_plain[: rows.x.shape[1]] = True
         for z, place, plain in zip(rows.z, numbering.places, numbering.plain, strict=True):
@@ -57,7 +58,7 @@ class DummyPredictor:
             )
             weight[place], is_plain[place] = own[:, None] / own.sum(), plain
         if (numbering.positions[solution.aliased] < 0).all() and solution.norms.all():
-            return cls(numbering, solution.beta, weight, np.empty((0, solution.width)))
+            return cls(spec, numbering, solution.beta, weight, np.empty((0, solution.width)))
         # Which solution is used matters only for rows that cannot be estimated. They get the one with the
         # smallest effects, which does not depend on the order of the levels.
         beta, null = solution.beta, solution.null
@@ -67,7 +68,7 @@ class DummyPredictor:
             weighted = null @ sparse.diags_array(weight)
             gram = weighted @ null.T + 1e-12 * sparse.eye_array(null.shape[0])
             beta = beta - null.T @ np.atleast_1d(spsolve(gram.tocsc(), weighted @ beta))
-        return cls(numbering, beta, weight, null_probes(solution))
+        return cls(spec, numbering, beta, weight, null_probes(solution))
 
     def unestimable(self, rows: Rows) -> Codes:
         """Return the positions of the rows whose prediction depends on the choice of solution."""
@@ -96,14 +97,14 @@ class DummyPredictor:
                 "fitted rows connects its levels, or it departs from a relation between aliased columns. "
                 'Pass unseen="mean" to use average effects there, or use mr.mixedlm.'
             )
-        return rows
+        return replace(rows, offset=self.spec.offset(new))
 
     def values(self, rows: Rows) -> Array:
         beta, averages = self.beta.copy(), []
         for place in self.numbering.places:
             averages.append((self.weight[place] * beta[place]).sum(axis=0))
             beta[place[self.weight[place[:, 0]] == 0]] = averages[-1]
-        return combine(self.numbering, rows, beta, averages)
+        return with_offset(combine(self.numbering, rows, beta, averages), rows)
 
     def predict(self, new: Any, bounds: Bounds = None, unseen: str = "error") -> pd.Series:
         return labelled(clip(self.values(self.encode(new, unseen)), bounds), new)

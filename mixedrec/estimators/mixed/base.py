@@ -18,7 +18,7 @@ from mixedrec.formula import Design
 from mixedrec.solver import Array, Problem
 
 
-class ModelBase(upstream.MixedLM):
+class MixedLMBase(upstream.MixedLM):
     """All of `MixedLM` that its results need."""
 
     def _adopt(self, design: Design, problem: Problem, use_sqrt: bool = True, labelled: bool = True) -> None:
@@ -122,7 +122,7 @@ class ModelBase(upstream.MixedLM):
 class Labels(PandasData):
     """Names for the results wrapper. As in statsmodels, plain arrays in give plain arrays out."""
 
-    def __init__(self, model: ModelBase, labelled: bool) -> None:
+    def __init__(self, model: MixedLMBase, labelled: bool) -> None:
         spec, packing = model.spec, model.packing
         self._model, self.labelled = model, labelled
         self._cache: dict[str, Any] = {}

@@ -140,7 +140,7 @@ def main_columns(grouped: Grouped) -> Array | None:
     return np.ones((len(grouped.design.rows), 1)) if values is None else values[:, main.columns]
 
 
-def components(grouped: Grouped, row_scale: Array | None = None) -> VCSpec:
+def component_spec(grouped: Grouped, row_scale: Array | None = None) -> VCSpec:
     """Return statsmodels' ``exog_vc``, with a dense matrix for each component and group."""
     pieces = grouped.packing.components
     z = grouped.z if row_scale is None else (grouped.z * row_scale[:, None]).tocsr()
@@ -161,7 +161,7 @@ class LazyComponents(VCSpec):
     @cached_property
     def _built(self) -> VCSpec:
         require_room(self._grouped)
-        return components(self._grouped)
+        return component_spec(self._grouped)
 
     @property
     def colnames(self) -> list:

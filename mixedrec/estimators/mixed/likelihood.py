@@ -6,7 +6,7 @@ import numpy as np
 from statsmodels.regression.mixed_linear_model import MixedLMParams
 
 from mixedrec.errors import MixedrecError
-from mixedrec.estimators.mixed.base import ModelBase
+from mixedrec.estimators.mixed.base import MixedLMBase
 from mixedrec.solver import (
     Array,
     Criterion,
@@ -22,7 +22,7 @@ from mixedrec.solver import (
 class Likelihood:
     """The exact likelihood at ``params``, whose fixed effects are replaced by the best if ``profile_fe``."""
 
-    def __init__(self, model: ModelBase, params: MixedLMParams, reml: bool, profile_fe: bool) -> None:
+    def __init__(self, model: MixedLMBase, params: MixedLMParams, reml: bool, profile_fe: bool) -> None:
         self.model, self.problem = model, model.problem
         problem = model.problem
         choose_solver(problem, "exact")

@@ -18,17 +18,19 @@ from mixedrec.errors import MixedrecError, MixedrecWarning
 from mixedrec.estimators.inputs import prepare, problem_of
 from mixedrec.estimators.mixed import stock
 from mixedrec.estimators.mixed.arguments import STOCK_OPTIONS, read_criterion
-from mixedrec.estimators.mixed.base import ModelBase
+from mixedrec.estimators.mixed.base import MixedLMBase
 from mixedrec.estimators.mixed.likelihood import Likelihood
 from mixedrec.estimators.mixed.results import MixedLMResults, MixedLMResultsWrapper
+from mixedrec.estimators.predictor import with_offset
 from mixedrec.formula import Design, caller_env, design_from_arrays
-from mixedrec.solver import Array, Problem, check_identified, fit_gaussian, simulate_noise
+from mixedrec.inference.refits import simulate_response
+from mixedrec.solver import Array, Family, Gaussian, Problem, check_identified, fit_gaussian
 
 # A variance as a share of the noise in a typical level's mean.
 _NEARLY_SINGULAR = 0.05
 
 
-class MixedLM(ModelBase):
+class MixedLM(MixedLMBase):
     """A linear mixed model with any number of crossed or nested factors.
 
     Build it with `from_formula`, also called `mixedrec.mixedlm`, or from arrays as in statsmodels. The
@@ -239,10 +241,12 @@ class MixedLM(ModelBase):
 
     def get_distribution(self, params: Any, scale: float, exog: Any = None) -> Distribution:
         params = self.packing.as_params(params, use_sqrt=False)
-        mean = np.asarray(self.exog if exog is None else exog) @ params.fe_params
-        if (offset := self.design.rows.offset) is not None:
-            mean = mean + offset
-        return Distribution(self.design, mean, [scale * g for g in self.packing.unpack(params)], scale)
+        mean = with_offset(
+            np.asarray(self.exog if exog is None else exog) @ params.fe_params, self.design.rows
+        )
+        return Distribution(
+            self.design, mean, [scale * g for g in self.packing.unpack(params)], Gaussian(scale)
+        )
 
     def predict(self, params: Any, exog: Any = None) -> Array:
         """Return the fixed part for a design matrix. The results' ``predict`` takes a DataFrame."""
@@ -270,13 +274,13 @@ class Distribution:
     design: Design
     mean: Array
     covariances: list[Array]
-    scale: float
+    family: Family
 
     def rvs(self, n: Any = None, rng: Any = None) -> Array:
         """Draw one response, with new random effects. As in statsmodels, ``n`` is ignored."""
         rows, factors = self.design.rows, self.design.spec.factors
-        return self.mean + simulate_noise(
-            rows, factors, self.covariances, self.scale, check_random_state(rng)
+        return simulate_response(
+            rows, factors, self.covariances, self.family, self.mean, check_random_state(rng)
         )
 
 

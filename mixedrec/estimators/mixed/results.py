@@ -17,14 +17,13 @@ from mixedrec.data.distributed import is_partitioned
 from mixedrec.errors import MixedrecError
 from mixedrec.estimators.fitted import Fitted
 from mixedrec.estimators.loaded import load
-from mixedrec.estimators.mixed import error_sources, stock
-from mixedrec.estimators.mixed.base import ModelBase
+from mixedrec.estimators.mixed import stock
+from mixedrec.estimators.mixed.base import MixedLMBase
 from mixedrec.estimators.mixed.likelihood import Likelihood
-from mixedrec.estimators.predictor import Bounds, clip
+from mixedrec.estimators.predictor import Bounds, clip, refuse_bare_matrix
 from mixedrec.estimators.record import Record, response_range
 from mixedrec.estimators.summary import renamed
 from mixedrec.estimators.tested import Tested
-from mixedrec.estimators.uncertainty import EffectErrors, VarianceErrors
 from mixedrec.formula.table import refuse_partitioned
 from mixedrec.inference.contrasts import Tester, tester_for
 from mixedrec.inference.fit import MixedFit
@@ -52,7 +51,7 @@ class MixedLMResults(Tested, upstream.MixedLMResults):
 
     def __init__(
         self,
-        model: ModelBase,
+        model: MixedLMBase,
         estimates: Estimates,
         use_t: bool,
         constrained: upstream.MixedLMResults | None = None,
@@ -115,7 +114,6 @@ class MixedLMResults(Tested, upstream.MixedLMResults):
             "All rows of each level agree exactly, so the residual variance is zero and the likelihood has "
             "no maximum. The other estimates are for a negligible residual variance, which is the one shown."
         ] * (estimates.held_scale is not None)
-        self._level_covariances: dict[int, Array] = {}
 
     @property
     def mixed_fit(self) -> MixedFit:
@@ -150,6 +148,13 @@ class MixedLMResults(Tested, upstream.MixedLMResults):
         """Standard errors of ``cov_re``'s lower triangle and ``vcomp``, in their units; NaN on a boundary."""
         return self._variance_se[self.model.packing.order]
 
+    def conf_int(self, alpha: float = 0.05, *, ddf: str | None = None) -> Array:
+        """Return Wald intervals for ``params``. Those of variances stop at zero; prefer `profile_ci`."""
+        limits, packing = super().conf_int(alpha, ddf=ddf), self.model.packing
+        variances = self.k_fe + np.flatnonzero(np.isin(packing.order, packing.parameters.on_diagonal))
+        limits[variances] = np.maximum(limits[variances], 0)
+        return limits
+
     def profile_ci(self, alpha: float = 0.05, which: str | Sequence[str] | None = None) -> pd.DataFrame:
         """Return ``lower`` and ``upper`` limits from the profile of the ML likelihood, as lme4 does.
 
@@ -168,19 +173,6 @@ class MixedLMResults(Tested, upstream.MixedLMResults):
         variances = {"estimate": self.scale * self.params[self.k_fe :], "se": self.bse_re}
         index = renamed(names, self.model.packing.names, "xname_re")
         return pd.concat([fixed, pd.DataFrame(variances, index)])
-
-    def level_covariances(self, factor: int) -> Array:
-        if factor not in self._level_covariances:
-            self._level_covariances[factor] = self.mixed_fit.posterior.level_covariances(factor)
-        return self._level_covariances[factor]
-
-    @cached_property
-    def effect_errors(self) -> EffectErrors:
-        return error_sources.effect_errors(self.mixed_fit, self.local_rows)
-
-    @cached_property
-    def variance_errors(self) -> VarianceErrors | None:
-        return error_sources.variance_errors(self.mixed_fit, self.tester()) if self.use_t else None
 
     def prediction_variance(self, rows: Rows) -> Array:
         if self._fit is None:
@@ -227,7 +219,7 @@ class MixedLMResults(Tested, upstream.MixedLMResults):
         return np.sqrt(np.where(variances > 0, variances, np.nan))
 
     @property
-    def bse_fe(self) -> Array:
+    def bse_fe(self) -> Array:  # type: ignore[override]
         return np.sqrt(self.record.cov_beta.diagonal())
 
     @cached_property
@@ -254,6 +246,7 @@ class MixedLMResults(Tested, upstream.MixedLMResults):
     ) -> Any:
         if not transform and exog is not None:
             refuse_partitioned(exog)
+            refuse_bare_matrix(self.spec)
             if random:
                 raise MixedrecError("transform=False takes the fixed matrix alone, so random must be False.")
             return clip(np.asarray(exog, dtype=float) @ self.fe_params, bounds)

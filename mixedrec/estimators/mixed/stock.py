@@ -9,15 +9,15 @@ from statsmodels.regression.mixed_linear_model import MixedLM as StockMixedLM
 from statsmodels.regression.mixed_linear_model import MixedLMResultsWrapper
 
 from mixedrec.errors import MixedrecError
-from mixedrec.estimators.mixed.base import ModelBase
-from mixedrec.estimators.mixed.grouped import WAY_OUT, components, main_columns, require_room
+from mixedrec.estimators.mixed.base import MixedLMBase
+from mixedrec.estimators.mixed.grouped import WAY_OUT, component_spec, main_columns, require_room
 from mixedrec.solver import Criterion, Estimates, estimates_at, newton_step
 
 # statsmodels' own stopping rule leaves about this Newton decrement.
 _NEAR_OPTIMUM = 2e-3
 
 
-def stock_model(model: ModelBase) -> StockMixedLM:
+def stock_model(model: MixedLMBase) -> StockMixedLM:
     grouped, packing = model.grouped, model.packing
     main = packing.main
     if packing.extra or (main and model.spec.factors[main.factor].n_levels != len(grouped.labels)):
@@ -35,18 +35,18 @@ def stock_model(model: ModelBase) -> StockMixedLM:
         model.exog * root[:, None],
         grouped.groups.codes,
         None if exog_re is None else exog_re * root[:, None],
-        components(grouped, root),
+        component_spec(grouped, root),
         use_sqrt=model.use_sqrt,
     )
 
 
-def weights_constant(model: ModelBase) -> float:
+def weights_constant(model: MixedLMBase) -> float:
     """Return what weights add to the log-likelihood of the scaled rows."""
     weights = model.design.rows.weights
     return 0.0 if weights is None else float(np.log(weights).sum() / 2)
 
 
-def adopt(model: ModelBase, results: MixedLMResultsWrapper, reml: bool, constrained: bool) -> Estimates:
+def adopt(model: MixedLMBase, results: MixedLMResultsWrapper, reml: bool, constrained: bool) -> Estimates:
     """Return stock results' own numbers, with the effects that follow from them."""
     problem = model.problem
     params = model.packing.as_params(results.params, use_sqrt=False)

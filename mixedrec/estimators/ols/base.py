@@ -23,7 +23,7 @@ def from_stock(name: str) -> Any:
 class _Data:
     """What statsmodels' functions look for in ``model.data``."""
 
-    def __init__(self, model: ModelBase) -> None:
+    def __init__(self, model: OLSBase) -> None:
         self._model, self._design = model, model.design
         self.row_labels, self.ynames, self.endog = model.design.index, model.endog_names, model.endog
 
@@ -36,7 +36,7 @@ class _Data:
     frame = property(lambda self: self._design.frame)
 
 
-class ModelBase:
+class OLSBase:
     """All of `OLS` that its results need."""
 
     def __init__(self, design: DummyDesign) -> None:
@@ -44,7 +44,8 @@ class ModelBase:
             raise MixedrecError("The formula has no terms. Write 'y ~ 1' for the mean alone.")
         self.design, self.numbering = design, Numbering(design.spec.fixed)
         self.formula, self.endog_names = design.spec.formula, design.spec.response
-        self.endog, self.nobs = design.rows.y, len(design.rows)
+        # statsmodels' least squares knows no offset, so it sees the response without it.
+        self.endog, self.nobs = design.rows.y_less_offset, len(design.rows)
         self.weights = np.broadcast_to(1.0, self.nobs) if design.rows.weights is None else design.rows.weights
         self.data = _Data(self)
 

@@ -13,9 +13,10 @@ from statsmodels.stats.contrast import ContrastResults
 
 from mixedrec.errors import MixedrecError
 from mixedrec.estimators.dummies.predictor import NOT_ESTIMABLE, combine
-from mixedrec.estimators.ols.base import ModelBase
+from mixedrec.estimators.ols.base import OLSBase
 from mixedrec.estimators.ols.robust import Errors, Sandwich, checked_options
 from mixedrec.estimators.ols.stock import StockMethods
+from mixedrec.estimators.predictor import with_offset
 from mixedrec.formula import linear_constraint
 from mixedrec.solver import Array, LeastSquares
 from mixedrec.text import list_names
@@ -32,7 +33,7 @@ class Coefficients(StockMethods, upstream.OLSResults, upstream.RegressionResults
 
     def __init__(
         self,
-        model: ModelBase,
+        model: OLSBase,
         solution: LeastSquares,
         use_t: bool,
         cov_type: str,
@@ -205,11 +206,11 @@ class Coefficients(StockMethods, upstream.OLSResults, upstream.RegressionResults
     @cached_property
     def fittedvalues(self) -> pd.Series:
         values = combine(self.numbering, self.design.rows, self.solution.beta)
-        return pd.Series(values, self.design.index, copy=False)
+        return pd.Series(with_offset(values, self.design.rows), self.design.index, copy=False)
 
     @cached_property
     def resid(self) -> pd.Series:
-        return self.model.endog - self.fittedvalues
+        return self.design.rows.y - self.fittedvalues
 
     @cached_property
     def wresid(self) -> pd.Series:

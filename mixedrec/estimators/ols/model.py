@@ -9,7 +9,7 @@ import numpy as np
 from statsmodels.regression import linear_model as upstream
 
 from mixedrec.errors import MixedrecError
-from mixedrec.estimators.ols.base import ModelBase
+from mixedrec.estimators.ols.base import OLSBase
 from mixedrec.estimators.ols.results import OLSResults
 from mixedrec.estimators.ols.robust import checked_options
 from mixedrec.formula import build_dummy_design, caller_env
@@ -45,10 +45,11 @@ def ols(
     ['n', 'estimate', 'se']
     """
     options = {"weights": weights, "subset": subset, "missing": missing, "env": caller_env(eval_env)}
-    return OLS(build_dummy_design(formula, data, **options))
+    design = build_dummy_design(formula, data, **options)
+    return OLS(design) if design.rows.weights is None else WLS(design)
 
 
-class OLS(ModelBase):
+class OLS(OLSBase):
     """A model to be fitted by least squares. Build it with `ols`."""
 
     def __new__(cls, design: Any = None, *arrays: Any, **options: Any) -> Any:
@@ -88,3 +89,15 @@ class OLS(ModelBase):
             )
         use_t = cov_type.lower() == "nonrobust" if use_t is None else use_t
         return OLSResults(self, solution, use_t, cov_type, options)
+
+
+class WLS(OLS):
+    """A model with weights, which statsmodels' diagnostics would drop when they refit it."""
+
+    def __new__(cls, design: Any = None, *arrays: Any, **options: Any) -> Any:
+        if arrays or options:
+            raise MixedrecError(
+                "statsmodels' linear_reset, like its other tests that refit a model, would drop the weights. "
+                "Add the terms to the formula yourself, and use compare_f_test."
+            )
+        return super().__new__(cls)

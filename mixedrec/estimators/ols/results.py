@@ -19,7 +19,7 @@ from mixedrec.estimators.ols.coefficients import Coefficients
 from mixedrec.estimators.ols.effects import effects_table
 from mixedrec.estimators.ols.stock import Effects
 from mixedrec.estimators.ols.summary import summarise
-from mixedrec.estimators.predictor import Bounds, clip, labelled
+from mixedrec.estimators.predictor import Bounds, clip, labelled, refuse_bare_matrix, with_offset
 from mixedrec.estimators.saving import format2
 from mixedrec.solver import Family, Gaussian, components
 from mixedrec.text import list_names
@@ -60,7 +60,7 @@ class OLSResults(Coefficients):
 
     @cached_property
     def predictor(self) -> DummyPredictor:
-        return DummyPredictor.of(self.numbering, self.solution, self.design.rows)
+        return DummyPredictor.of(self.spec, self.numbering, self.solution, self.design.rows)
 
     def predict(
         self, exog: Any = None, transform: bool = True, *, bounds: Bounds = None, unseen: str = "error"
@@ -80,6 +80,7 @@ class OLSResults(Coefficients):
         if exog is None:
             return pd.Series(clip(self.fittedvalues.to_numpy(), bounds), self.design.index)
         if not transform:
+            refuse_bare_matrix(self.spec)
             return clip(self._contrasts(exog) @ self.solution.beta, bounds)
         return self.predictor.predict(exog, bounds, unseen)
 
@@ -90,18 +91,21 @@ class OLSResults(Coefficients):
 
         ``weights`` are the precisions of the new rows: by default their weights column, or else 1.
         """
-        design = self.design
+        rows = self.design.rows
         if exog is None:
-            matrix, index = self.numbering.matrix(design.rows), design.index
-            weights = design.rows.weights if weights is None else weights
+            matrix, index = self.numbering.matrix(rows), self.design.index
+            weights = rows.weights if weights is None else weights
         else:
-            matrix = self.numbering.matrix(self.predictor.encode(exog, "error")) if transform else None
-            matrix = self._contrasts(exog) if matrix is None else matrix
+            if transform:
+                matrix = self.numbering.matrix(rows := self.predictor.encode(exog, "error"))
+            else:
+                refuse_bare_matrix(self.spec)
+                matrix = self._contrasts(exog)
             index = labelled(np.empty(matrix.shape[0]), exog).index
-            if weights is None and design.spec.weights in getattr(exog, "columns", ()):
-                weights = exog[design.spec.weights]
+            if weights is None and isinstance(exog, pd.DataFrame) and self.spec.weights in exog:
+                weights = exog[self.spec.weights]
         return upstream.PredictionResults(
-            matrix @ self.solution.beta,
+            with_offset(matrix @ self.solution.beta, rows),
             self.scale * self.errors.variances(matrix),
             self.scale if weights is None else self.scale / np.asarray(weights, dtype=float),
             df=self.df_resid_inference,

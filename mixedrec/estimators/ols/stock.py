@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from traceback import walk_stack
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ import pandas as pd
 from statsmodels.regression import linear_model as upstream
 
 from mixedrec.errors import MixedrecError
-from mixedrec.estimators.ols.base import ModelBase, from_stock
+from mixedrec.estimators.ols.base import OLSBase, from_stock
 from mixedrec.estimators.ols.markup import escaped_summary2
 from mixedrec.solver import Array
 
@@ -20,7 +21,7 @@ from mixedrec.solver import Array
 class StockMethods:
     """Robust covariances, influence and other diagnostics."""
 
-    model: ModelBase
+    model: OLSBase
     is_aliased: np.ndarray
     use_t: bool
     cov_type: str
@@ -32,8 +33,19 @@ class StockMethods:
         model = self.model.stock_model(~self.is_aliased)
         return model.fit(cov_type=self.cov_type, cov_kwds=dict(self.cov_options), use_t=self.use_t)
 
-    # statsmodels' functions look here for a fit whose attributes are plain arrays.
-    _results = from_stock("_results")
+    @property
+    def _results(self) -> Any:
+        """statsmodels' functions look here for a fit whose attributes are plain arrays."""
+        # OLSInfluence mixes this fit with the unweighted, full ``model.exog``. It asks for nothing that the
+        # sound functions do not, so only the call stack can tell it from them.
+        callers = (frame.f_code.co_qualname for frame, _ in walk_stack(None))
+        suitable = self.model.design.rows.weights is None and not self.is_aliased.any()
+        if not suitable and "OLSInfluence.__init__" in callers:
+            raise MixedrecError(
+                "statsmodels' OLSInfluence is wrong for a fit with weights or aliased columns. "
+                "Use fit.get_influence(), which allows for both."
+            )
+        return self.stock._results
 
     @cached_property
     def _whitened(self) -> Any:

@@ -136,6 +136,7 @@ def from_contents(contents: Contents) -> Tree:
                 "raw_means": traits.raw_means,
                 "weights": traits.weights,
                 "x": traits.x,
+                "offset": traits.offset,
                 "z": [{"factor": g, "levels": z.codes, "values": z.values} for g, z in traits.z.items()],
             },
         }
@@ -202,7 +203,8 @@ def _traits(record: Record, part: Tree, n: int) -> LevelTraits:
         if not -1 <= own["levels"].min() <= own["levels"].max() < size:
             raise ValueError("a level that does not exist")
     x = checked(part["x"], (n, record.spec.fixed.width))
-    return LevelTraits(part["raw_means"].reshape(n), checked(part["weights"], (n,)), x, z)
+    offset = checked(part["offset"], (n,)) if record.spec.offsets.width else None
+    return LevelTraits(part["raw_means"].reshape(n), checked(part["weights"], (n,)), x, z, offset)
 
 
 def _effect_errors(record: Record, part: Tree) -> EffectErrors:

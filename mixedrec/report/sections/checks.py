@@ -25,7 +25,7 @@ def section(study: Study) -> Section:
         }
         caption = "Each check must hold on any data, so a failure is a numerical fault and not a poor fit."
         blocks.append(TextTable.of(caption, columns, 2, np.flatnonzero(~checks["passed"]).tolist()))
-    if comparison.core is not None:
+    if comparison.core is not None and "statsmodels" not in comparison.skipped:
         text = f"statsmodels' MixedLM is slow, so both programs fit a core of the data: {comparison.core}."
         blocks.append(Paragraph(text))
     if comparison.dummies is not None and (corner := comparison.corner) is not None:

@@ -31,7 +31,7 @@ def variances(study: Study) -> Section:
     groups, terms = (table.index.get_level_values(level) for level in (0, 1))
     columns = {"Factor": list(groups)} | ({} if study.intercepts else {"Effect": list(terms)})
     n_text, unit = len(columns), table["variance"].max() / 10 if study.intercepts else None
-    if (moments := fits.get("moments")) is not None:
+    if (moments := comparison.moments) is not None:
         text = f"Moments match sums of squares to their expected values, for any distribution. {text}"
         errors, draws = spread.moment_errors(study.fit, study.seed) or ([np.nan] * len(table), 0)
         columns["Moments"] = _with_errors(moments.raw_variances.clip(lower=0), errors, unit)
