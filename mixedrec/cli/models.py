@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from mixedrec.cli.output import check_output
-from mixedrec.cli.source import Source, reads_ratings
+from mixedrec.cli.output import check_output, note
+from mixedrec.cli.source import Source, formula_names, reads_ratings
 from mixedrec.errors import MixedrecError
 
 if TYPE_CHECKING:
@@ -29,10 +29,23 @@ def fit(source: Source, method: str, as_json: bool, save: str | None, scheduler:
         raise MixedrecError("--scheduler reads Parquet or text files, so not --example, --sheet or --wide.")
     with _client(scheduler):
         formula, data = source.read(dummies=method == "ols", partitioned=bool(scheduler))
-        fitted = source.fit(formula, data, method, notes=as_json)
+        fitted = _fit_by(method, source, formula, data)
+        for text in fitted.notes if as_json else ():  # a summary shows them itself
+            note(text)
         if save:
             fitted.save(save)
         click.echo(json.dumps(_facts(fitted, formula), allow_nan=False) if as_json else fitted.summary())
+
+
+def _fit_by(method: str, source: Source, formula: str, data: Any) -> "Fit":
+    from mixedrec.estimators import moments, ols
+
+    if method in ("reml", "ml"):
+        return source.fit(formula, data, reml=method == "reml", notes=False)
+    if source.solver != "auto":
+        raise MixedrecError(f"--solver is for --method reml and ml, not {method}.")
+    estimator = moments if method == "moments" else ols
+    return estimator(formula, data, weights=source.weights, eval_env=formula_names()).fit()
 
 
 def _client(scheduler: str | None) -> AbstractContextManager:

@@ -1,12 +1,15 @@
 """The commands that answer questions about ratings, and those that write documents."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 import mixedrec as mr
 from mixedrec.cli.output import check_output, csv_option, emit, note
 from mixedrec.cli.source import Source, bounds_option, formula_names, label_option, reads_ratings
+
+if TYPE_CHECKING:
+    from mixedrec.estimators.tested import Tested
 
 _top_option = click.option("-n", "--top", type=click.IntRange(1), default=10, show_default=True)
 _folds_option = click.option("--folds", type=click.IntRange(2), help="Folds of the cross-validation.")
@@ -21,7 +24,7 @@ def _options(source: Source) -> dict[str, Any]:
     }
 
 
-def _fit_for_ranking(source: Source, formula: str, data: Any) -> Any:
+def _fit_for_ranking(source: Source, formula: str, data: Any) -> "Tested":
     """Fit the user's own formula as it is. The default one may gain a term for the items' popularity."""
     from mixedrec.formula import parse
     from mixedrec.ratings.popularity import fit_for_ranking

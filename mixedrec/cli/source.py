@@ -13,7 +13,7 @@ from mixedrec.cli.output import check_output, note
 from mixedrec.errors import MixedrecError
 
 if TYPE_CHECKING:
-    from mixedrec.estimators.kinds import Fit
+    from mixedrec.estimators.tested import Tested
 
 
 def _names(context: click.Context, option: click.Parameter, text: str | None) -> list[str] | None:
@@ -140,20 +140,11 @@ class Source:
             return f"{quote(rating)} ~ C({quote(user)}) + C({quote(item)})", data
         return ratings_formula(rating, user, item), data
 
-    def fit(self, formula: str, data: Any, method: str = "reml", notes: bool = True) -> "Fit":
-        from mixedrec import estimators
+    def fit(self, formula: str, data: Any, reml: bool = True, notes: bool = True) -> "Tested":
+        from mixedrec.estimators import mixedlm
 
-        options: dict[str, Any] = {"weights": self.weights, "eval_env": formula_names()}
-        fit: Fit
-        if method in ("reml", "ml"):
-            model = estimators.mixedlm(formula, data, **options)
-            fit = model.fit(reml=method == "reml", solver=self.solver, seed=self.seed)
-        elif self.solver != "auto":
-            raise MixedrecError(f"--solver is for --method reml and ml, not {method}.")
-        else:
-            fit = (estimators.moments if method == "moments" else estimators.ols)(
-                formula, data, **options
-            ).fit()
+        model = mixedlm(formula, data, weights=self.weights, eval_env=formula_names())
+        fit = model.fit(reml=reml, solver=self.solver, seed=self.seed)
         for text in fit.notes if notes else ():
             note(text)
         return fit

@@ -219,7 +219,7 @@ class MixedLMResults(Tested, upstream.MixedLMResults):
         return np.sqrt(np.where(variances > 0, variances, np.nan))
 
     @property
-    def bse_fe(self) -> Array:  # type: ignore[override]
+    def bse_fe(self) -> Array:
         return np.sqrt(self.record.cov_beta.diagonal())
 
     @cached_property

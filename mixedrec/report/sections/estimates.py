@@ -21,7 +21,6 @@ _MOST_COEFFICIENTS = 60
 
 def variances(study: Study) -> Section:
     comparison, table = study.comparison, shares_on_own_rows(study.variances)
-    fits = comparison.fits
     text = (
         "Maximum likelihood (ML) finds the variances under which the data are most probable, if effects and "
         "residuals are Gaussian. REML also allows for having estimated the fixed effects, and the rest of "

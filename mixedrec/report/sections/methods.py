@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import platform
 from importlib.metadata import version
 
@@ -33,10 +34,11 @@ def section(study: Study, title: str | None) -> Section:
     if study.weighted:
         text += "Each row's residual variance was inversely proportional to its weight. "
     error = f", Monte Carlo standard error {number(fit.llf_se, 2)}" if fit.llf_se else ""
+    llf = "without a maximum" if math.isnan(fit.llf) else f"{fit.llf:,.2f}{error}"
     others = " and the method of moments" * (study.comparison.moments is not None)
     text += (
         f"The model was fitted by restricted maximum likelihood (REML; {fit.solver} solver, log-likelihood "
-        f"{fit.llf:,.2f}{error}), and for comparison by maximum likelihood{others}. "
+        f"{llf}), and for comparison by maximum likelihood{others}. "
     )
     text += "The REML fit was singular. " * fit.is_singular + "It did not converge. " * (not fit.converged)
     text += "Tests and intervals for fixed effects used Satterthwaite's degrees of freedom. "
