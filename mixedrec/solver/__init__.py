@@ -22,7 +22,17 @@ from mixedrec.solver.problem.identifiability import check_identified, undetermin
 from mixedrec.solver.problem.pairs import count_pairs
 from mixedrec.solver.problem.parameters import Parameters, parameters_for
 from mixedrec.solver.problem.problem import Problem
+from mixedrec.solver.responses.discrete import (
+    Binomial,
+    Categorical,
+    Discrete,
+    NegativeBinomial,
+    Ordinal,
+    Poisson,
+)
 from mixedrec.solver.responses.families import Family, Gaussian
+from mixedrec.solver.responses.fit import GeneralizedEstimates, fit_generalized, ordinal_family
+from mixedrec.solver.responses.separation import SeparationError
 from mixedrec.solver.rows import (
     Array,
     Codes,
@@ -38,22 +48,30 @@ from mixedrec.solver.simulation import simulate_noise
 
 __all__ = [
     "Array",
+    "Binomial",
+    "Categorical",
     "Codes",
     "Criterion",
+    "Discrete",
     "Estimates",
     "Factor",
     "FactorRows",
     "Family",
     "Gaussian",
+    "GeneralizedEstimates",
     "LeastSquares",
     "Membership",
     "MomentEstimates",
+    "NegativeBinomial",
+    "Ordinal",
     "Parameters",
     "Point",
+    "Poisson",
     "Posterior",
     "Probing",
     "Problem",
     "Rows",
+    "SeparationError",
     "as_matrix",
     "blas_threads",
     "check_identified",
@@ -67,11 +85,13 @@ __all__ = [
     "expected_information",
     "fit_for_prediction",
     "fit_gaussian",
+    "fit_generalized",
     "fit_moments",
     "flat",
     "inner",
     "minimise",
     "newton_step",
+    "ordinal_family",
     "outer_sum",
     "parameters_for",
     "random_part",

@@ -117,6 +117,17 @@ def entries(z: FactorRows) -> tuple[slice | Codes, Codes, Array | None]:
     return np.repeat(np.arange(z.shape[0]), np.diff(z.indptr)), z.indices, z.data[:, None]
 
 
+def memberships(z: FactorRows) -> list[Membership]:
+    """Split Z into parts with one level per row. A row with fewer has a value of zero in the last parts."""
+    if isinstance(z, Membership):
+        return [z]
+    lengths = np.diff(z.indptr)
+    places = [np.minimum(z.indptr[:-1] + slot, z.nnz - 1) for slot in range(lengths.max(initial=0))]
+    return [
+        Membership(z.indices[at], (z.data[at] * (slot < lengths))[:, None]) for slot, at in enumerate(places)
+    ]
+
+
 def as_matrix(z: FactorRows, n_levels: int) -> sparse.csr_array:
     """Return Z, (n, levels * k), with each level's k columns side by side."""
     if not isinstance(z, Membership):

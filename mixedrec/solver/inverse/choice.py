@@ -19,8 +19,8 @@ _SAMPLED_ROWS = 500_000
 _DENSE_COPIES = 3
 
 
-def choose_solver(problem: Problem, solver: str) -> str:
-    """Return "exact" or "iterative"."""
+def choose_solver(problem: Problem, solver: str, slowness: float = 1.0) -> str:
+    """Return "exact" or "iterative". A fit that needs more factorisations has a greater ``slowness``."""
     if solver not in ("auto", "exact", "iterative"):
         raise MixedrecError(f'solver must be "auto", "exact", "iterative" or "statsmodels", not {solver!r}.')
     if solver == "iterative":
@@ -32,13 +32,13 @@ def choose_solver(problem: Problem, solver: str) -> str:
             raise MixedrecError('solver="exact" needs the rows in one process. Use solver="iterative".')
         return "iterative"
     block = _sampled_block(problem)
-    if solver == "auto" and SECONDS_PER_FLOP * block**3 > _BUDGET_SECONDS:
+    if solver == "auto" and slowness * SECONDS_PER_FLOP * block**3 > _BUDGET_SECONDS:
         return "iterative"
     _require_room(block**2, block)
     layout = problem.layout
     assert problem.coupling is not None
     budget = _BUDGET_SECONDS + _BUDGET_SECONDS_PER_ENTRY * problem.coupling.n_entries
-    if solver == "auto" and layout.seconds > budget:
+    if solver == "auto" and slowness * layout.seconds > budget:
         del problem.filling
         return "iterative"
     _require_room(layout.n_cells, layout.largest_block)

@@ -195,9 +195,22 @@ class ExactInverse:
         joined = (first == second) | (first < 0) | (second < 0)
         return self._inverted[0][layout.cell(rows, columns) * joined] * joined
 
+    @cached_property
+    def _coupled_on_pattern(self) -> Array:
+        """N Sigma wherever N has an entry, in the order of N's data."""
+        found = np.empty(self._filling.matrix.nnz)
+        for bucket, values in self._filling.buckets:
+            real = np.broadcast_to(bucket.real, values.shape)
+            found[bucket.places[real]] = times(values, self._inverted[0].take(bucket.cells()))[real]
+        return found
+
     def coupled(self, rows: Codes, columns: Codes) -> Array:
         """Return (N Sigma)[rows, columns], entry by entry."""
         matrix = self._filling.matrix
+        if not self.layout.panels and len(rows) > len(self.layout.degree) // 4:
+            places = self.layout.find_entries(rows, columns)
+            if places is not None:
+                return self._coupled_on_pattern[places]
         found = np.empty(len(rows))
         step = max(2**21 // int(self.layout.degree.max()), 1)
         for start in range(0, len(rows), step):

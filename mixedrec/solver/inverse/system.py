@@ -13,12 +13,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import accumulate
 from typing import Protocol
 
 import numpy as np
 
 from mixedrec.solver.linalg.blocks import by_level, flat, identity, inner, invert, times, times_shared
+from mixedrec.solver.problem.coupling import Coupling
 from mixedrec.solver.problem.problem import Problem
 from mixedrec.solver.problem.sums import residual_products
 from mixedrec.solver.rows import Array, Codes
@@ -92,6 +94,13 @@ class Inverse(Protocol):
     def entries(self, system: System, seed: int) -> Entries: ...
 
 
+def _off_diagonal(coupling: Coupling, shrink: Array, absorbed: Sequence[Array], v: Array) -> Array:
+    """Return H_off v."""
+    product = coupling.through(shrink, v)
+    product += coupling.times(absorbed, v)
+    return product
+
+
 class System:
     """V at one relative covariance G. Arguments and results hold one (levels, k, c) stack per factor."""
 
@@ -111,6 +120,8 @@ class System:
             self.rest = [
                 Levels.of(a, self.covariances[i]) for i, a in zip(coupling.rest, self.own, strict=True)
             ]
+            # Not a method, through which the inverse would hold this system and delay freeing its rows.
+            self.off_diagonal = partial(_off_diagonal, coupling, self.first.shrink, self._absorbed)
             self.inverse = make_inverse(self)
 
     def in_order(self, first: Array, rest: Sequence[Array]) -> list[Array]:
@@ -134,12 +145,6 @@ class System:
             return [self.first.information.sum(axis=0, keepdims=True)]
         return self.inverse.trace_samples(self, probing)[: len(self.problem.factors)]
 
-    def off_diagonal(self, v: Array) -> Array:
-        """Return H_off v."""
-        product = self.coupling.through(self.first.shrink, v)
-        product += self.coupling.times(self._absorbed, v)
-        return product
-
     def solve_data(self, tolerance: float, from_rows: bool = False) -> tuple[Array, list[Array]]:
         """Return T'V^-1 T and the scores Z'V^-1 T. G times a score is the predicted effect."""
         sums, first = self.problem.sums, self.first
@@ -161,7 +166,7 @@ class System:
                 for levels, part in zip(self.rest, coupling.split(c), strict=True)
             ]
         scores = self.in_order(times(first.damp, zt), rest)
-        if from_rows or gram.diagonal().min() < _CANCELLED:
+        if from_rows or (gram.diagonal() < _CANCELLED * sums.tt.diagonal()).any():
             gram = self._gram_from_rows(scores)
         return gram, scores
 

@@ -12,7 +12,7 @@ import numpy as np
 from scipy import special
 
 from mixedrec.solver.inverse.system import Probing
-from mixedrec.solver.likelihood.newton import Step
+from mixedrec.solver.likelihood.newton import SECANT_REGION, Step
 from mixedrec.solver.problem.problem import Problem
 from mixedrec.solver.rows import Array
 
@@ -25,7 +25,7 @@ _ONE_FACTORISATION = 2e-3
 ONE_ITERATIVE_STEP = 0.01
 _NEGLIGIBLE_STEP = 1e-10
 # Within 0.01 standard errors of each optimum, far below the Monte Carlo error of any bootstrap interval.
-_CLOSE_FOR_A_REFIT = 2e-4
+CLOSE_FOR_A_REFIT = 2e-4
 # The average information errs by about one over the standard errors between zero and the least certain
 # variance. With fewer than this many, a last step from `ONE_ITERATIVE_STEP` could end too far out.
 _ERRORS_FOR_A_LONG_STEP = 35.0
@@ -59,6 +59,10 @@ class Accuracy:
         If given, probes are added until their error is within `PROBE_ERROR`, and up to this many for more.
     landing
         An iterative solve that takes the last step, where the final stage's factorisation is too costly.
+    lands
+        False leaves the last step to the caller.
+    secant_region
+        The decrement below which steps correct the information.
     """
 
     final: Stage
@@ -66,6 +70,8 @@ class Accuracy:
     needless_step: float = 0.0
     affordable_probes: int | None = None
     landing: Probing | None = None
+    lands: bool = True
+    secant_region: float = SECANT_REGION
 
 
 def probing_for(problem: Problem, count: int, seed: int, tolerance: float) -> Probing:
@@ -121,6 +127,17 @@ def iterative_schedule(problem: Problem, seed: int) -> Accuracy:
     return Accuracy(final, (rough,), needless_step=0.01, affordable_probes=8 * affordable)
 
 
+def by_messages(problem: Problem, seed: int, quick: bool) -> Accuracy | None:
+    """Return a schedule without probes where message passing is likely to be right: two large factors."""
+    if problem.grouped != [0, 1] or len(problem.factors) != 2:
+        return None
+    if min(factor.n_levels for factor in problem.factors) <= _MOST_LEVELS_PROBED_ONE_BY_ONE:
+        return None
+    if quick:
+        return Accuracy(Stage(Probing((), seed, 1e-4), _one_step_reach(problem) / 8))
+    return Accuracy(Stage(Probing((), seed, 1e-5), ONE_ITERATIVE_STEP))
+
+
 def from_nearby(accuracy: Accuracy, probing: Probing | None = None) -> Accuracy:
     """Return the iterative schedule for a start near the optimum, with an earlier fit's probes if given."""
     return replace(
@@ -128,7 +145,7 @@ def from_nearby(accuracy: Accuracy, probing: Probing | None = None) -> Accuracy:
     )
 
 
-FOR_A_REFIT = Accuracy(Stage(None, _CLOSE_FOR_A_REFIT), needless_step=1.0)
+FOR_A_REFIT = Accuracy(Stage(None, CLOSE_FOR_A_REFIT), needless_step=1.0)
 
 
 def for_prediction(problem: Problem, seed: int) -> Accuracy | None:

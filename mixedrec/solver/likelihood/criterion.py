@@ -28,13 +28,15 @@ from mixedrec.solver.rows import Array
 class Criterion:
     """The function to minimise: exact, or iterative if ``probing`` is given. Call it with G.
 
-    ``held_scale`` is the residual variance in the solver's units, where it is not to be estimated.
+    ``held_scale`` is the residual variance in the solver's units, where it is not to be estimated. A
+    working model has the ``shift`` that turns its deviance into that of the model it stands for.
     """
 
     problem: Problem
     reml: bool
     probing: Probing | None = None
     held_scale: float | None = None
+    shift: float = 0.0
 
     def __call__(self, relative: Array, beta: Array | None = None, from_rows: bool = False) -> Point:
         return Point(self, Solution(self.problem, relative, self.probing, beta, from_rows))
@@ -72,7 +74,8 @@ class Point:
     def deviance_given(self, log_determinant: float) -> float:
         """Return the deviance, given log|V|."""
         noise = self.df * np.log(2 * np.pi * self.scale) + self.solution.penalised_rss / self.scale
-        return float(log_determinant + noise + self.criterion.reml * self.solution.fixed_log_determinant)
+        fixed = self.criterion.reml * self.solution.fixed_log_determinant
+        return float(log_determinant + noise + fixed + self.criterion.shift)
 
     @property
     def trace_samples(self) -> list[Array]:

@@ -60,9 +60,14 @@ def variance_covariance(point: Point, expected: Array) -> Array:
         parameters.contract(point.solution.squares) @ chart.jacobian / scale**2
     )
     hessian[-1, -1] = point.df / scale**2
+    root = covariance_root(hessian)
+    root[:-1] = chart.jacobian @ root[:-1]
+    return root @ root.T
+
+
+def covariance_root(hessian: Array) -> Array:
+    """Return R with R R' the covariance, given the deviance's Hessian. Flat directions count as known."""
     units = (abs(hessian.diagonal()) + 1e-300) ** -0.5
     values, vectors = np.linalg.eigh(hessian * units * units[:, None])
     curved = values > 1e-7
-    root = units[:, None] * vectors[:, curved] / np.sqrt(values[curved])
-    root[:-1] = chart.jacobian @ root[:-1]
-    return 2 * root @ root.T
+    return units[:, None] * vectors[:, curved] * np.sqrt(2 / values[curved])

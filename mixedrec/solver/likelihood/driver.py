@@ -84,7 +84,16 @@ def optimise(
         likelihood = likelihood.with_probing(probing)
         first = likelihood.at(start) if isinstance(start, np.ndarray) else likelihood.again(start)
         weight = likelihood.level_weight
-        descent = minimise(likelihood.at, first, parameters, weight, decrement, known=known, on_step=progress)
+        descent = minimise(
+            likelihood.at,
+            first,
+            parameters,
+            weight,
+            decrement,
+            secant_region=accuracy.secant_region,
+            known=known,
+            on_step=progress,
+        )
         n_steps += descent.n_steps + 1
         return descent
 
@@ -106,7 +115,8 @@ def optimise(
         descent = descend(point, probing, decrement)
     point, step, deviance = descent.point, descent.step, descent.point.deviance
     converged = bool(descent.converged or step.decrement < promised)
-    if converged and (step.at_boundary.any() or step.decrement > accuracy.needless_step * decrement):
+    worthwhile = step.at_boundary.any() or step.decrement > accuracy.needless_step * decrement
+    if converged and accuracy.lands and worthwhile:
         landed = likelihood.with_probing(accuracy.landing or probing).at(step.landing())
         if deviance is None or landed.deviance is None:
             point, deviance = landed, deviance and deviance - step.decrement / 2

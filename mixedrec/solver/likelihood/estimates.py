@@ -31,8 +31,8 @@ class Estimates:
         (k, k) and (levels, k), in the response's units.
     singular
         Whether each factor's covariance lacks full rank.
-    relative, probing, held_scale
-        G, the probes (None if exact) and any held residual variance, which `Criterion` needs at the optimum.
+    relative, probing, held_scale, shift
+        G, and the settings of the `Criterion` whose optimum it is. The probes are None if it is exact.
     point
         That optimum, kept only to save time, where it is small and costly to remake: after an iterative fit.
     """
@@ -52,6 +52,7 @@ class Estimates:
     relative: Array
     probing: Probing | None
     held_scale: float | None
+    shift: float
     point: Point | None = field(default=None, repr=False)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -101,5 +102,6 @@ def estimates_at(
         relative=relative,
         probing=point.criterion.probing if solver == "iterative" else None,
         held_scale=point.criterion.held_scale,
+        shift=point.criterion.shift,
         point=point if solver == "iterative" else None,
     )

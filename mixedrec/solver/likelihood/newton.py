@@ -24,7 +24,7 @@ MOST_STEPS = 200
 _MOST_HALVINGS = 25
 _MOST_GROWTH = 4.0
 _MOST_EXTRA_CHANGE = 2.0
-_SECANT_REGION = 2.0
+SECANT_REGION = 2.0
 _ROUNDING = 1e-11
 
 
@@ -189,6 +189,7 @@ def minimise(
     tolerance: float,
     *,
     correction: Array | None = None,
+    secant_region: float = SECANT_REGION,
     known: Sequence[PointT] = (),
     on_step: Callable[[float], object] | None = None,
 ) -> Descent[PointT]:
@@ -212,7 +213,7 @@ def minimise(
                 break
             correction = none
             continue
-        near = step.decrement < _SECANT_REGION
+        near = step.decrement < secant_region
         correction = _secant(point, found, correction) if near else none
         point = found
     return Descent(point, step, False, n_steps, correction)

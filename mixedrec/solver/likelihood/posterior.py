@@ -12,18 +12,71 @@ from functools import cached_property
 from itertools import combinations
 
 import numpy as np
-from scipy import sparse
 
 from mixedrec.errors import MixedrecError
 from mixedrec.solver.inverse.probes import batch_size, batches
-from mixedrec.solver.inverse.system import Entries
+from mixedrec.solver.inverse.system import System
 from mixedrec.solver.likelihood.criterion import Criterion, Point
 from mixedrec.solver.likelihood.estimates import Estimates
 from mixedrec.solver.linalg.blocks import square_root, times
 from mixedrec.solver.parallel.shards import pieces
 from mixedrec.solver.parallel.threads import blas_threads
 from mixedrec.solver.problem.problem import Problem
-from mixedrec.solver.rows import Array, Codes, FactorRows, Membership, Rows, random_part
+from mixedrec.solver.rows import Array, Codes, FactorRows, Rows, memberships, random_part
+
+
+class EffectCovariance:
+    """The effects' covariance given beta, in the solver's units. ``levels`` has each factor's (levels, k, k)."""
+
+    def __init__(self, system: System, seed: int) -> None:
+        self._system, shrink = system, system.first.shrink
+        self.levels = [shrink]
+        if system.inverse is not None:
+            self._sigma = sigma = system.inverse.entries(system, seed)
+            self.levels = system.in_order(
+                shrink + times(times(shrink, sigma.spill), shrink), sigma.level_covariances()
+            )
+
+    def of_rows(self, z: Sequence[FactorRows], all_fitted: bool = False) -> Array:
+        """Return the variance of Z b. Unless ``all_fitted``, an unseen level adds its whole variance."""
+        system, sides, variance = self._system, [], 0.0
+        for index, own in enumerate(z[: len(system.problem.factors)]):
+            for side in memberships(own):
+                codes = side.codes
+                values = np.ones((len(codes), 1)) if side.values is None else side.values
+                covariances = self.levels[index][codes]
+                if not all_fitted:
+                    covariances[codes < 0] = system.covariances[index]
+                variance += np.vecdot(values, times(covariances, values[:, :, None])[:, :, 0])
+                if not all_fitted:
+                    codes, values = np.maximum(codes, 0), values * (codes >= 0)[:, None]
+                sides.append((index, codes, values))
+        sides.sort(key=lambda side: side[0] != system.problem.eliminated)
+        return variance + 2 * sum(self._between(*left, *right) for left, right in combinations(sides, 2))
+
+    def _between(
+        self,
+        left: int,
+        left_codes: Codes,
+        left_values: Array,
+        right: int,
+        right_codes: Codes,
+        right_values: Array,
+    ) -> Array:
+        system = self._system
+        starts = {f: span.start for f, span in zip(system.coupling.rest, system.coupling.spans, strict=True)}
+        entries = self._sigma.between
+        if left == system.problem.eliminated:
+            entries = self._sigma.coupled
+            left_values = -times(system.first.shrink[left_codes], left_values[:, :, None])[:, :, 0]
+        total = np.zeros(len(left_codes))
+        for a, first in enumerate(left_values.T):
+            rows = starts.get(left, 0) + left_codes.astype(np.intp) * left_values.shape[1] + a
+            for b, second in enumerate(right_values.T):
+                total += (
+                    first * second * entries(rows, starts[right] + right_codes * right_values.shape[1] + b)
+                )
+        return total
 
 
 class Posterior:
@@ -41,30 +94,20 @@ class Posterior:
         """The criterion at the optimum."""
         found = self.estimates
         with blas_threads(False):
-            return found.point or Criterion(self.problem, found.reml, found.probing, found.held_scale)(
-                found.relative
-            )
+            return found.point or Criterion(
+                self.problem, found.reml, found.probing, found.held_scale, found.shift
+            )(found.relative)
 
     @cached_property
-    def _sigma(self) -> Entries | None:
-        system, probing = self.point.solution.system, self.estimates.probing
-        if system.inverse is None:
-            return None
+    def _covariance(self) -> EffectCovariance:
+        probing = self.estimates.probing
         with blas_threads(False):
-            return system.inverse.entries(system, probing.seed if probing else 0)
-
-    @cached_property
-    def _level_covariances(self) -> list[Array]:
-        system, sigma = self.point.solution.system, self._sigma
-        shrink = system.first.shrink
-        if sigma is None:
-            return [shrink]
-        return system.in_order(shrink + times(times(shrink, sigma.spill), shrink), sigma.level_covariances())
+            return EffectCovariance(self.point.solution.system, probing.seed if probing else 0)
 
     def level_covariances(self, factor: int) -> Array:
         """Return each level's covariance given the data and beta (lme4's ``condVar``), (levels, k, k)."""
         whitening = self._sd * self.problem.scaling.whitening[factor]
-        return times(times(whitening, self._level_covariances[factor]), whitening.T)
+        return times(times(whitening, self._covariance.levels[factor]), whitening.T)
 
     @cached_property
     def _fixed_shifts(self) -> list[Array]:
@@ -114,55 +157,9 @@ class Posterior:
             return np.concatenate([np.empty(0), *map(self._prediction_variance, pieces(rows))]) * self._sd**2
 
     def _prediction_variance(self, rows: Rows) -> Array:
-        scaling, system = self.problem.scaling, self.point.solution.system
+        scaling = self.problem.scaling
+        z = [scaling.whiten(index, own) for index, own in enumerate(rows.z)]
         fixed = rows.x @ scaling.mixing[:-1, :-1] @ self.point.solution.fixed_root
-        variance = np.zeros(len(rows))
-        slots = []
-        for index, z in enumerate(rows.z):
-            z = scaling.whiten(index, z)
-            fixed -= random_part(z, self._fixed_shifts[index])
-            for codes, values in _slots(z):
-                own = np.where(
-                    codes[:, None, None] < 0, system.covariances[index], self._level_covariances[index][codes]
-                )
-                variance += np.einsum("na,nab,nb->n", values, own, values)
-                slots.append((index, np.maximum(codes, 0), values * (codes >= 0)[:, None]))
-        slots.sort(key=lambda slot: slot[0] != self.problem.eliminated)
-        for left, right in combinations(slots, 2):
-            variance += 2 * self._cross_covariance(*left, *right)
-        return variance + np.square(fixed).sum(axis=1)
-
-    def _cross_covariance(
-        self,
-        left: int,
-        left_codes: Codes,
-        left_values: Array,
-        right: int,
-        right_codes: Codes,
-        right_values: Array,
-    ) -> Array:
-        system, sigma = self.point.solution.system, self._sigma
-        assert sigma is not None
-        starts = {f: span.start for f, span in zip(system.coupling.rest, system.coupling.spans, strict=True)}
-        entries = sigma.between
-        if left == self.problem.eliminated:
-            entries = sigma.coupled
-            left_values = -times(system.first.shrink[left_codes], left_values[:, :, None])[:, :, 0]
-        total = np.zeros(len(left_codes))
-        for a, first in enumerate(left_values.T):
-            rows = starts.get(left, 0) + left_codes * left_values.shape[1] + a
-            for b, second in enumerate(right_values.T):
-                total += (
-                    first * second * entries(rows, starts[right] + right_codes * right_values.shape[1] + b)
-                )
-        return total
-
-
-def _slots(z: FactorRows) -> list[tuple[Codes, Array]]:
-    """Split Z into parts with at most one level per row: codes (n,) and values (n, k)."""
-    if isinstance(z, Membership):
-        return [(z.codes, np.ones((len(z.codes), 1)) if z.values is None else z.values)]
-    z = sparse.csr_array(z)
-    lengths = np.diff(z.indptr)
-    places = [np.minimum(z.indptr[:-1] + slot, z.nnz - 1) for slot in range(lengths.max(initial=0))]
-    return [(z.indices[at], (z.data[at] * (slot < lengths))[:, None]) for slot, at in enumerate(places)]
+        for own, shifts in zip(z, self._fixed_shifts, strict=True):
+            fixed -= random_part(own, shifts)
+        return self._covariance.of_rows(z) + np.square(fixed).sum(axis=1)

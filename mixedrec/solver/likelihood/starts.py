@@ -99,7 +99,12 @@ def _scan(point: Point, factor: int, axis: Array, here: float) -> tuple[Array, A
     growth = np.maximum(1 + changes[:, None] * information, 1e-12)
     grams = np.array([gram - (scores * shares) @ scores.T for shares in changes[:, None] / growth])
     whole, fixed = np.linalg.slogdet(grams)[1], np.linalg.slogdet(grams[:, :-1, :-1])[1]
-    rise = np.log(growth) @ counts + point.df * (whole - fixed) + point.criterion.reml * fixed
+    noise = (
+        point.df * (whole - fixed)
+        if point.criterion.held_scale is None
+        else np.exp(whole - fixed) / point.scale
+    )
+    rise = np.log(growth) @ counts + noise + point.criterion.reml * fixed
     return changes, rise - rise[changes == 0]
 
 

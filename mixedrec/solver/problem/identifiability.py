@@ -13,8 +13,11 @@ from mixedrec.solver.rows import Array, Codes, Rows, entries
 _EXACTLY = 1 - 1e-9
 
 
-def check_identified(problem: Problem) -> None:
-    """Raise a `MixedrecError` if the data cannot tell the variances apart."""
+def check_identified(problem: Problem, one_row_is_noise: bool = True) -> None:
+    """Raise a `MixedrecError` if the data cannot tell the variances apart.
+
+    Counts show by their spread what one row's effect is, and what its noise. Other responses do not.
+    """
     problem = problem.origin or problem  # under whose weights the fixed columns are orthonormal
     for index in problem.grouped:
         factor, counts = problem.factors[index], problem.sums.counts[index]
@@ -25,7 +28,8 @@ def check_identified(problem: Problem) -> None:
                 f"apart. Keep it in one; (0 + x | {name}) is a slope without an intercept."
             )
         # What the fixed columns explain of each effect's Z, as a share.
-        explained = np.square(problem.sums.zt[index][:, :, :-1]).sum(axis=(0, 2)) / problem.n_rows
+        explained = np.square(problem.sums.zt[index][:, :, :-1]).sum(axis=(0, 2))
+        explained /= zz.diagonal(axis1=1, axis2=2).sum(axis=0) * problem.sums.tt[0, 0]
         if factor.n_levels == 1 and explained.max() > _EXACTLY:
             raise MixedrecError(
                 f"{name} has only one level, so its variance cannot be estimated. Remove its random term."
@@ -35,8 +39,10 @@ def check_identified(problem: Problem) -> None:
                 f"{name} is in both the fixed and the random part: the fixed effects absorb its random "
                 "effects, so their variance cannot be estimated. Keep it in one of the two."
             )
-        if counts.max() <= factor.width and _mimics_residual(
-            zz, problem.parameters.bases[index], problem.n_rows
+        if (
+            one_row_is_noise
+            and counts.max() <= factor.width
+            and _mimics_residual(zz, problem.parameters.bases[index], problem.n_rows)
         ):
             cause = (
                 "one observation per level" if counts.max() == 1 else "no more rows per level than effects"

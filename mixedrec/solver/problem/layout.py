@@ -145,6 +145,16 @@ class Layout:
         mirrored = (self.block[rows] < 0) & (self.block[columns] >= 0)
         return np.where(mirrored, in_strip[columns] + self.position[rows], start + self.position[columns])
 
+    @cached_property
+    def _keys(self) -> Codes:
+        return np.arange(len(self._indptr) - 1).repeat(np.diff(self._indptr)) * self.size + self._indices
+
+    def find_entries(self, rows: Codes, columns: Codes) -> Codes | None:
+        """Return the places of some entries in N's data, or None unless N has them all."""
+        wanted = rows.astype(np.intp) * self.size + columns
+        places = np.minimum(self._keys.searchsorted(wanted), len(self._keys) - 1)
+        return places if np.array_equal(self._keys[places], wanted) else None
+
     def strip(self, storage: Array) -> Array:
         """View the border's columns, (q, border)."""
         return storage[self._strip_start :].reshape(self.size, -1)

@@ -35,7 +35,10 @@ class Problem:
     and divided by the residual variance. `to_relative` and `to_user` convert.
     """
 
-    def __init__(self, rows: Rows | RowShards, factors: Sequence[Factor], response: str = "y") -> None:
+    def __init__(
+        self, rows: Rows | RowShards, factors: Sequence[Factor], response: str = "y", linked: bool = False
+    ) -> None:
+        """``linked`` says that the response is discrete, and reaches the solver through a link."""
         self.factors = tuple(factors)
         self.response = response
         self.parameters = parameters_for(tuple(factor.terms for factor in factors))
@@ -55,7 +58,7 @@ class Problem:
         self.eliminated = max(
             candidates, key=lambda i: self.all_factors[i].n_levels * self.all_factors[i].width
         )
-        self.scaling: Scaling = find_scaling(rows, self.all_factors, response)
+        self.scaling: Scaling = find_scaling(rows, self.all_factors, response, linked)
         self.n_rows = self.scaling.n_rows
         self.n_fixed = len(self.scaling.kept)
 

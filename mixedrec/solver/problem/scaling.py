@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg import lapack
+from scipy.linalg import block_diag, lapack
 
 from mixedrec.errors import MixedrecError
 from mixedrec.solver.linalg.blocks import identity
@@ -71,9 +71,12 @@ class Scaling:
         return z if z.values is None else Membership(z.codes, z.values @ self.whitening[factor])
 
 
-def find_scaling(shards: RowShards, factors: Sequence[Factor], response: str = "y") -> Scaling:
-    """Pass over the rows once; refuse a response or a slope that carries no information."""
-    parts = [part for shard in shards.map(_summarise) for part in shard]
+def find_scaling(shards: RowShards, factors: Sequence[Factor], response: str, linked: bool) -> Scaling:
+    """Pass over the rows once; refuse a response or a slope that carries no information.
+
+    A ``linked`` response gives way to working ones, whose units and weights are fixed by the link.
+    """
+    parts = [part for shard in shards.map(_summarise, linked) for part in shard]
     n_rows, weight = (sum(part[0][i] for part in parts) for i in range(2))
     if not n_rows:
         raise MixedrecError("There are no rows to fit.")
@@ -83,11 +86,15 @@ def find_scaling(shards: RowShards, factors: Sequence[Factor], response: str = "
         for stack in zip(*(part[1] for part in parts), strict=True)
     )
     assert data is not None
-    independent, triangle = _independent_columns(data, spread_share=ALIASED_SPREAD, last_share=0)
     last = data.shape[1] - 2
     constant = np.linalg.norm(data[1:, -1]) <= ALIASED_SIZE * abs(data[0, -1])
     if constant and n_rows > 1:
         raise MixedrecError(f"The response {response} is constant, so there is no variation to model.")
+    if linked:
+        data, mean_weight = block_diag(data[:, :-1], 1.0), 1.0
+    independent, triangle = _independent_columns(data, spread_share=ALIASED_SPREAD, last_share=0)
+    if linked:
+        triangle[-1, -1] = 1
     if last not in independent:
         cause = f"there are only {n_rows} rows" if n_rows <= len(independent) else "no residual is left"
         raise MixedrecError(f"The fixed effects reproduce the response {response} exactly: {cause}.")
@@ -103,14 +110,15 @@ def find_scaling(shards: RowShards, factors: Sequence[Factor], response: str = "
     )
 
 
-def _summarise(rows: Rows) -> list[tuple[tuple[int, float], list[Array | None]]]:
+def _summarise(rows: Rows, linked: bool) -> list[tuple[tuple[int, float], list[Array | None]]]:
     """For each piece: (rows, sum of weights), and R of [1 X y] and of each [1 Z]."""
     parts = []
     for piece in pieces(rows):
         n, weights = len(piece), piece.weights
         root = None if weights is None else np.sqrt(weights)
         totals = n, n if weights is None else weights.sum()
-        factors: list[Array | None] = [_weighted_triangle((piece.x, piece.y_less_offset[:, None]), root)]
+        y = piece.y if linked else piece.y_less_offset
+        factors: list[Array | None] = [_weighted_triangle((piece.x, y[:, None]), root)]
         for z in piece.z:
             values = z.values if isinstance(z, Membership) else np.sqrt(z.power(2).sum(axis=1))[:, None]
             factors.append(None if values is None else _weighted_triangle((values,), root))

@@ -1,0 +1,203 @@
+"""The likelihood of a generalized model, for the driver.
+
+One *sweep* solves the working Gaussian model and renews the sites from its solution. An evaluation sweeps
+until the gradient and beta have settled as far as the next Newton step needs, and each starts from the sites
+that the last one left.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import block_diag
+
+from mixedrec.errors import ConvergenceError
+from mixedrec.solver.inverse.messages import Messages
+from mixedrec.solver.inverse.system import Probing
+from mixedrec.solver.likelihood.newton import newton_step
+from mixedrec.solver.likelihood.posterior import EffectCovariance
+from mixedrec.solver.likelihood.solution import Solution
+from mixedrec.solver.problem.parameters import Parameters, parameters_for
+from mixedrec.solver.problem.problem import Problem
+from mixedrec.solver.responses.discrete import Discrete
+from mixedrec.solver.responses.propagation import ExactCavities, PassedCavities
+from mixedrec.solver.responses.quadrature import Quadrature
+from mixedrec.solver.responses.separation import check_bounded, refuse_separation
+from mixedrec.solver.responses.sites import Rule, Totals, first_sites, renew_sites, totals_of
+from mixedrec.solver.rows import Array, Rows
+
+_MOST_SWEEPS = 400
+# Far from the optimum, an evaluation may be off by this share of the distance left.
+_SHARE_OF_DISTANCE = 0.05
+_LEAST_DAMPING = 0.1
+# Information below this, about a combination of the orthonormal fixed columns, may be on its way to zero.
+_SUSPECT_INFORMATION = 1e-3
+
+
+@dataclass(frozen=True)
+class Settled:
+    """An evaluation. It holds no rows, so that only one set of sites is ever kept."""
+
+    vector: Array
+    gradient: Array
+    information: Array
+    beta: Array
+    trace_samples: list[Array]
+    deviance: None = None
+
+
+class Sweep(NamedTuple):
+    """A solution of the working model, and what renewing the sites found.
+
+    ``rest`` is the deviance less log|V|, and ``traces`` are those of the messages, if they ran.
+    """
+
+    solution: Solution
+    gradient: Array
+    extra_information: Array
+    rest: float
+    traces: list[Array] | None
+    totals: Totals
+
+
+class Sweeper:
+    """The sites of one fit as they stand. ``family`` has the starting values of its own parameters."""
+
+    def __init__(self, origin: Problem, family: Discrete, by_quadrature: bool) -> None:
+        self.origin, self.family, self.by_quadrature = origin, family, by_quadrature
+        names = tuple(family.values)[: len(family.extras)]
+        self.parameters = parameters_for(tuple(factor.terms for factor in origin.factors), names)
+        overall = origin.rows.sum(_total_response) / origin.n_rows
+        shards = origin.sorted_rows.derive(first_sites, family, origin.eliminated, overall)
+        self._constant = shards.sum(totals_of)[0]
+        self.problem = origin.refilled(shards)
+        self._received = list(self.problem.sums.zz)
+        weights = [zz.diagonal(axis1=1, axis2=2).mean(axis=0) for zz in self._received]
+        self.level_weight = np.concatenate(weights)[: self.parameters.width]
+        self.last: Sweep | None = None
+        self.n_sweeps, self._damping, self._rate, self._may_be_separated = 0, 1.0, 0.5, True
+
+    def settle(self, vector: Array, probing: Probing | None, wanted: float, share: float = 0.0) -> Settled:
+        """Sweep until within ``wanted`` standard errors of the fixed point, or ``share`` of a Newton step."""
+        check_bounded(self.origin, self.family, self.parameters.matrix(vector))
+        point, change, last_move = None, np.inf, np.empty(0)
+        for count in range(_MOST_SWEEPS):
+            sweep = self.sweep(vector, probing)
+            solution, earlier = sweep.solution, point
+            if earlier is None:
+                information = block_diag(solution.rough_products, sweep.extra_information)
+            point = Settled(vector, sweep.gradient, information, solution.beta, [])
+            if earlier is not None:
+                step = newton_step(point, self.parameters, self.level_weight)
+                moved = np.linalg.solve(solution.fixed_root, point.beta - earlier.beta)
+                moved = np.concatenate([moved, step.response @ (point.gradient - earlier.gradient)])
+                last_change, change = change, float(np.linalg.norm(moved))
+                if count > 1:
+                    self._rate = float(np.clip(change / max(last_change, 1e-300), 0.05, 0.9))
+                if change * self._rate / (1 - self._rate) <= max(wanted, share * np.sqrt(step.decrement / 2)):
+                    return self.with_probes(point, probing)
+                if count > 2 and change > 0.9 * last_change and moved @ last_move < 0:
+                    self._damping = max(0.7 * self._damping, _LEAST_DAMPING)
+                last_move = moved
+            del sweep, solution
+        raise ConvergenceError("The approximation of the likelihood did not settle. Try a simpler model.")
+
+    def with_probes(self, point: Settled, probing: Probing | None) -> Settled:
+        """Replace the messages' traces in the last sweep's gradient by probes, if ``probing`` has any."""
+        assert self.last is not None
+        if self.last.traces is None or probing is None or not probing.counts:
+            return point
+        samples, gradient = self.last.solution.trace_samples(probing), self.last.gradient.copy()
+        errors = [own.mean(axis=0) - passed for own, passed in zip(samples, self.last.traces, strict=False)]
+        gradient[: self.parameters.size] += self.parameters.contract(self.parameters.join(errors))
+        return replace(point, gradient=gradient, trace_samples=samples)
+
+    def sweep(self, vector: Array, probing: Probing | None, with_information: bool = False) -> Sweep:
+        parameters, problem, scaling = self.parameters, self.problem, self.origin.scaling
+        self.last, self.n_sweeps = None, self.n_sweeps + 1
+        self._check_separation()
+        family = self.family.at(vector[parameters.size :])
+        solution = Solution(problem, parameters.matrix(vector), probing)
+        system, traces = solution.system, None
+        rule: Rule
+        if self.by_quadrature:
+            rule = quadrature = Quadrature(solution, self.level_weight, with_information)
+        elif probing is None:
+            rule = ExactCavities(EffectCovariance(system, 0))
+        else:
+            rule = PassedCavities(messages := Messages(self._received, system.covariances))
+            traces = messages.traces
+        scores = [a[:, :, 0] for a in solution.residual_scores]
+        effects = [a @ g for a, g in zip(scores, system.covariances, strict=False)]
+        beta = scaling.mixing[:-1, :-1] @ solution.beta
+        shards = problem.rows.derive(renew_sites, rule, family, scaling, beta, effects, self._damping)
+        totals = Totals(*shards.sum(totals_of))
+        rest = -2 * (totals.value + self._constant)
+        if not np.isfinite(rest):
+            raise np.linalg.LinAlgError("a row's likelihood has vanished")
+        if self.by_quadrature:
+            slope, rest = (
+                quadrature.slope(totals),
+                rest + quadrature.log_determinant - system.first.log_determinant,
+            )
+        else:
+            own = traces or [samples[0] for samples in solution.trace_samples(None)]
+            slope = parameters.join(own) - solution.squares
+            rest += sum(np.vdot(a, b) for a, b in zip(scores, effects, strict=True))
+        if traces is not None:
+            self._received = [sums.transpose(2, 0, 1) for sums in totals.own]
+        extra_slope, extra_information = family.derivatives(totals.scores)
+        gradient = np.concatenate([parameters.contract(slope), -2 * extra_slope])
+        self.problem = self.origin.refilled(shards)
+        self.last = Sweep(solution, gradient, 2 * extra_information, rest, traces, totals)
+        return self.last
+
+    def _check_separation(self) -> None:
+        if self._may_be_separated and self.origin.n_fixed:
+            information = np.linalg.eigvalsh(self.problem.sums.tt[:-1, :-1])
+            if information[0] < _SUSPECT_INFORMATION * max(information[-1], 1):
+                self.check_separation()
+
+    def check_separation(self) -> None:
+        if self._may_be_separated:
+            refuse_separation(self.problem, self.family)
+            self._may_be_separated = False
+
+
+@dataclass(frozen=True)
+class SiteLikelihood:
+    """Evaluations are within ``wanted`` standard errors. A ``probing`` without counts trusts the messages."""
+
+    sweeper: Sweeper
+    wanted: float
+    probing: Probing | None = None
+
+    @property
+    def problem(self) -> Problem:
+        return self.sweeper.origin
+
+    @property
+    def parameters(self) -> Parameters:
+        return self.sweeper.parameters
+
+    @property
+    def level_weight(self) -> Array:
+        return self.sweeper.level_weight
+
+    def at(self, vector: Array) -> Settled:
+        return self.sweeper.settle(vector, self.probing, self.wanted, _SHARE_OF_DISTANCE)
+
+    def with_probing(self, probing: Probing | None) -> SiteLikelihood:
+        return replace(self, probing=probing)
+
+    def again(self, point: Settled) -> Settled:
+        last = self.sweeper.last
+        if last is None or last.solution.beta is not point.beta:
+            return self.at(point.vector)
+        return self.sweeper.with_probes(point, self.probing)
+
+
+def _total_response(rows: Rows) -> float:
+    return float(rows.y.sum())
