@@ -26,7 +26,7 @@ from mixedrec.solver.rows import Array, Codes, FactorRows, Rows, memberships, ra
 
 
 class EffectCovariance:
-    """The effects' covariance given beta, in the solver's units. ``levels`` has each factor's (levels, k, k)."""
+    """The effects' covariance given beta, in the solver's units. ``levels`` has its diagonal blocks."""
 
     def __init__(self, system: System, seed: int) -> None:
         self._system, shrink = system, system.first.shrink
@@ -39,7 +39,7 @@ class EffectCovariance:
 
     def of_rows(self, z: Sequence[FactorRows], all_fitted: bool = False) -> Array:
         """Return the variance of Z b. Unless ``all_fitted``, an unseen level adds its whole variance."""
-        system, sides, variance = self._system, [], 0.0
+        system, sides, variance = self._system, [], np.zeros(1)
         for index, own in enumerate(z[: len(system.problem.factors)]):
             for side in memberships(own):
                 codes = side.codes
@@ -47,7 +47,7 @@ class EffectCovariance:
                 covariances = self.levels[index][codes]
                 if not all_fitted:
                     covariances[codes < 0] = system.covariances[index]
-                variance += np.vecdot(values, times(covariances, values[:, :, None])[:, :, 0])
+                variance = variance + np.vecdot(values, times(covariances, values[:, :, None])[:, :, 0])
                 if not all_fitted:
                     codes, values = np.maximum(codes, 0), values * (codes >= 0)[:, None]
                 sides.append((index, codes, values))

@@ -11,8 +11,8 @@ import numpy as np
 from scipy import special
 
 from mixedrec.solver.responses.families import Family
-from mixedrec.solver.responses.nodes import CLOGLOG, LOGIT, NEGATIVE_BINOMIAL, POISSON, PROBIT
-from mixedrec.solver.rows import Array
+from mixedrec.solver.responses.nodes import CLOGLOG, FAR, LOGIT, NEGATIVE_BINOMIAL, POISSON, PROBIT
+from mixedrec.solver.rows import Array, Codes
 
 # By link: the kernels' kind, the inverse link, the link, and the variance of the latent noise.
 _LINKS = {
@@ -20,8 +20,6 @@ _LINKS = {
     "probit": (PROBIT, special.ndtr, special.ndtri, 1.0),
     "cloglog": (CLOGLOG, lambda eta: -np.expm1(-np.exp(eta)), lambda p: np.log(-np.log1p(-p)), np.pi**2 / 6),
 }
-# Stands for infinity as a threshold, so that no product of odds overflows.
-_FAR = 200.0
 
 
 class Discrete(Family):
@@ -39,7 +37,7 @@ class Discrete(Family):
         """Return an eta for each row from which to start, given the mean response."""
 
     @abstractmethod
-    def bounds(self, y: Array) -> tuple[Array, Array]:
+    def bounds(self, y: Array) -> tuple[Codes, Codes]:
         """Return, for each row, the thresholds above and below which eta makes it likely; -1 for none."""
 
     def coded(self, y: Array) -> Array:
@@ -93,7 +91,7 @@ class Categorical(Discrete):
 
     @cached_property
     def table(self) -> tuple[int, Array]:
-        edges = np.concatenate([[-_FAR], self.cuts, [_FAR]])
+        edges = np.concatenate([[-FAR], self.cuts, [FAR]])
         a, b = edges[:-1], edges[1:]
         shape = np.column_stack([a, b, np.exp(-a), np.exp(-b), -np.expm1(a - b), 1 / np.expm1(b - a)])
         return _LINKS[self.link][0], shape
@@ -129,7 +127,7 @@ class Binomial(Categorical):
     def first_guess(self, y: Array, power: Array, overall: float) -> Array:
         return _LINKS[self.link][2]((power * y + 8 * overall) / (power + 8))
 
-    def bounds(self, y: Array) -> tuple[Array, Array]:
+    def bounds(self, y: Array) -> tuple[Codes, Codes]:
         return np.where(y > 0, 0, -1), np.where(y < 1, 0, -1)
 
     def log_constant(self, y: Array, trials: Array | None) -> Array | float:
@@ -171,7 +169,7 @@ class Ordinal(Categorical):
     def first_guess(self, y: Array, power: Array, overall: float) -> Array:
         return np.zeros(len(y))
 
-    def bounds(self, y: Array) -> tuple[Array, Array]:
+    def bounds(self, y: Array) -> tuple[Codes, Codes]:
         return y.astype(int) - 1, np.where(y < len(self.thresholds), y, -1).astype(int)
 
     @property
@@ -213,12 +211,12 @@ class Poisson(Discrete):
 
     @property
     def table(self) -> tuple[int, Array]:
-        return POISSON, np.zeros((1, 1))
+        return POISSON, np.zeros((1, 6))
 
     def first_guess(self, y: Array, power: Array, overall: float) -> Array:
         return np.log(y + min(overall, 0.5))
 
-    def bounds(self, y: Array) -> tuple[Array, Array]:
+    def bounds(self, y: Array) -> tuple[Codes, Codes]:
         return np.where(y > 0, 0, -1), np.zeros(len(y), dtype=int)
 
     def log_constant(self, y: Array, trials: Array | None) -> Array | float:
@@ -244,7 +242,7 @@ class NegativeBinomial(Poisson):
 
     @property
     def table(self) -> tuple[int, Array]:
-        return NEGATIVE_BINOMIAL, np.full((1, 1), self.dispersion)
+        return NEGATIVE_BINOMIAL, np.full((1, 6), self.dispersion)
 
     @property
     def values(self) -> dict[str, float]:

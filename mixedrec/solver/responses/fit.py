@@ -33,7 +33,7 @@ from mixedrec.solver.problem.problem import Problem
 from mixedrec.solver.responses.discrete import Categorical, Discrete, Ordinal
 from mixedrec.solver.responses.quadrature import suits_quadrature
 from mixedrec.solver.responses.sweeps import Settled, SiteLikelihood, Sweeper
-from mixedrec.solver.rows import Array, Rows
+from mixedrec.solver.rows import Array, Codes, Rows
 
 # A fit takes tens of solves, so the exact solver must be this many times as quick as for a Gaussian one.
 _SOLVES_PER_FIT = 100
@@ -68,7 +68,7 @@ def ordinal_family(problem: Problem, link: str) -> Ordinal:
     """Return the family for the responses that occur."""
     values, counts = map(np.concatenate, zip(*problem.rows.map(_distinct), strict=True))
     categories, which = np.unique(values, return_inverse=True)
-    return Ordinal.matching(categories, np.bincount(which, counts), link)
+    return Ordinal.matching(categories, np.bincount(which, counts) * 1.0, link)
 
 
 def fit_generalized(
@@ -152,7 +152,7 @@ class _Run:
                 sweeper.check_separation()
             if likelihood.probing is not None:
                 require_converged(optimum)
-            root = np.zeros((sweeper.origin.n_fixed + len(start), 0))
+            root: Array = np.zeros((sweeper.origin.n_fixed + len(start), 0))
             if not self.quick:
                 root = _covariance_root(likelihood, optimum.point)
             vector = optimum.descent.step.landing() if optimum.converged else optimum.point.vector
@@ -190,7 +190,7 @@ class _Run:
         return optimise(likelihood, start, schedule, self.progress), likelihood
 
     def _probes_agree(self, optimum: Optimum[Settled], likelihood: SiteLikelihood) -> bool:
-        """Whether a few probes find the messages' traces right, within their own noise or what is promised."""
+        """Whether a few probes find the messages' traces right, within their noise or what is promised."""
         parameters, step = self.sweeper.parameters, optimum.descent.step
         probing = accuracy.probing_for(likelihood.problem, _CHECKING_PROBES, self.seed, 1e-5)
         probed = likelihood.with_probing(probing).again(optimum.point)
@@ -268,9 +268,8 @@ def _covariance_root(likelihood: SiteLikelihood, point: Settled) -> Array:
     return np.concatenate([follows, chart.jacobian]) @ root
 
 
-def _distinct(rows: Rows) -> tuple[Array, Array]:
-    values, counts = np.unique(rows.y, return_counts=True)
-    return values, counts * 1.0
+def _distinct(rows: Rows) -> tuple[Array, Codes]:
+    return np.unique(rows.y, return_counts=True)
 
 
 def _has_trials(rows: Rows) -> bool:

@@ -13,7 +13,15 @@ from math import erfc, exp, expm1, lgamma, log, log1p, pi, sqrt
 import numpy as np
 from numba import njit
 
-from mixedrec.solver.responses.nodes import CLOGLOG, LOGIT, NEGATIVE_BINOMIAL, POISSON, PROBIT, normal_grids
+from mixedrec.solver.responses.nodes import (
+    CLOGLOG,
+    FAR,
+    LOGIT,
+    NEGATIVE_BINOMIAL,
+    POISSON,
+    PROBIT,
+    normal_grids,
+)
 from mixedrec.solver.rows import Array, Codes
 
 # The error model spares a test for zero at every division.
@@ -32,18 +40,28 @@ _LEAST_PRECISION = 1e-8
 Terms = tuple[float, float, float, float, float, float]
 
 
+_SUCCESS = (0.0, FAR, 1.0, exp(-FAR), 1.0, 0.0)
+
+
 @inlined
-def _category(kind: int, shape: Array, k: int, eta: float) -> Terms:
+def _cell(kind: int, shape: Array, y: float) -> tuple[int, Terms]:
+    """Return a response's row of the table as numbers, since passing arrays on costs more than the sums."""
+    k = int(y) if kind < POISSON else 0
+    return k, (shape[k, 0], shape[k, 1], shape[k, 2], shape[k, 3], shape[k, 4], shape[k, 5])
+
+
+@inlined
+def _category(kind: int, cell: Terms, k: int, eta: float) -> Terms:
     if kind == LOGIT:
         odds = exp(min(max(eta, -300.0), 300.0))
-        past_lower, past_upper = odds * shape[k, 2], odds * shape[k, 3]
+        past_lower, past_upper = odds * cell[2], odds * cell[3]
         below, within = 1 / (1 + past_lower), 1 / (1 + past_upper)
         reached, above = past_lower * below, past_upper * within
-        curvature, narrow = above * within + reached * below, shape[k, 5]
-        return 0.0, within * reached * shape[k, 4], below - above, curvature, -below - narrow, above + narrow
+        curvature, narrow = above * within + reached * below, cell[5]
+        return 0.0, within * reached * cell[4], below - above, curvature, -below - narrow, above + narrow
     if kind == PROBIT:
-        eta = min(max(eta, shape[k, 0] - 35), shape[k, 1] + 35)
-        a, b = shape[k, 0] - eta, shape[k, 1] - eta
+        eta = min(max(eta, cell[0] - 35), cell[1] + 35)
+        a, b = cell[0] - eta, cell[1] - eta
         side = sqrt(0.5) if a + b > 0 else -sqrt(0.5)  # subtract the two smaller tails
         p = abs(erfc(side * a) - erfc(side * b)) / 2
         lower, upper = -exp(-a * a / 2) / (sqrt(2 * pi) * p), exp(-b * b / 2) / (sqrt(2 * pi) * p)
@@ -57,21 +75,21 @@ def _category(kind: int, shape: Array, k: int, eta: float) -> Terms:
 
 
 @kernel
-def _general_terms(kind: int, shape: Array, y: float, power: float, eta: float) -> Terms:
+def _general_terms(kind: int, cell: Terms, y: float, power: float, eta: float) -> Terms:
     lower = upper = 0.0
     if kind >= POISSON:
         mean = exp(min(eta, 300.0))
         value, slope, curvature = y * eta - mean, y - mean, mean
         if kind == NEGATIVE_BINOMIAL:
-            size = shape[0, 0]
+            size = cell[0]
             share, spread = size / (size + mean), log1p(mean / size)
             value, slope = y * eta - (y + size) * spread, (y - mean) * share
             curvature, lower = (y + size) * share * mean / (size + mean), y - slope - size * spread
     else:
-        value, p, slope, curvature, lower, upper = _category(kind, shape, int(y), eta)
+        value, p, slope, curvature, lower, upper = _category(kind, cell, int(y), eta)
         value += log(p)
         if 0 < y < 1:  # a share of successes
-            other = _category(kind, shape, 1, eta)
+            other = _category(kind, _SUCCESS, 1, eta)
             value += y * (other[0] + log(other[1]) - value)
             slope, curvature = slope + y * (other[2] - slope), curvature + y * (other[3] - curvature)
     return power * value, 1.0, power * slope, power * curvature, power * lower, power * upper
@@ -79,15 +97,15 @@ def _general_terms(kind: int, shape: Array, y: float, power: float, eta: float) 
 
 @inlined
 def _is_one_category(kind: int, y: float, power: float) -> bool:
-    """Whether p(y | eta) is a smooth step or bump, which needs neither logarithms nor a search for its peak."""
+    """Whether p(y | eta) is a smooth step or bump, which needs no logarithms and no search for its peak."""
     return kind < CLOGLOG and power == 1 and y == int(y)
 
 
 @inlined
-def _terms(kind: int, shape: Array, y: float, power: float, eta: float) -> Terms:
+def _terms(kind: int, cell: Terms, y: float, power: float, eta: float) -> Terms:
     if _is_one_category(kind, y, power):
-        return _category(kind, shape, int(y), eta)
-    return _general_terms(kind, shape, y, power, eta)
+        return _category(kind, cell, int(y), eta)
+    return _general_terms(kind, cell, y, power, eta)
 
 
 @kernel
@@ -100,23 +118,23 @@ def _digamma(x: float) -> float:
 
 
 @inlined
-def _size_terms(kind: int, shape: Array, y: float, power: float) -> tuple[float, float]:
+def _size_terms(kind: int, cell: Terms, y: float, power: float) -> tuple[float, float]:
     """Return the part of a negative binomial's log p that is free of eta, and its slope in the log size."""
     if kind != NEGATIVE_BINOMIAL or y == 0:
         return 0.0, 0.0
-    size = shape[0, 0]
+    size = cell[0]
     value = lgamma(y + size) - lgamma(size) - y * log(size)
     return power * value, power * (size * (_digamma(y + size) - _digamma(size)) - y)
 
 
 @kernel
 def _peak(
-    kind: int, shape: Array, y: float, power: float, mean: float, variance: float, eta: float
+    kind: int, cell: Terms, y: float, power: float, mean: float, variance: float, eta: float
 ) -> tuple[float, float, float]:
     """Return the peak of p(y | eta) times a normal, by Newton steps from ``eta``; its variance; and log p."""
     reach, last = 2.0, 0.0
     for _ in range(200):
-        value, _, slope, curvature, _, _ = _general_terms(kind, shape, y, power, eta)
+        value, _, slope, curvature, _, _ = _general_terms(kind, cell, y, power, eta)
         own = 1 / (curvature + 1 / variance)
         step = own * (slope - (eta - mean) / variance)
         if step * step < 0.01 * own:
@@ -130,19 +148,19 @@ def _peak(
 
 @inlined
 def _tilted(
-    kind: int, shape: Array, y: float, power: float, mean: float, variance: float, guess: float
+    kind: int, cell: Terms, y: float, power: float, mean: float, variance: float, guess: float
 ) -> Terms:
     """Integrate p(y | eta) against a normal.
 
     Return the log of a factor and the rest of the integral; then, under the product, the site's precision,
-    its working response, and the mean slopes in the family's parameters. By Stein's lemma, the site that gives
-    the product's mean and variance is the regression of the slope of log p on eta.
+    its working response, and the mean slopes in the family's parameters. By Stein's lemma, the site that
+    gives the product's mean and variance is the regression of the slope of log p on eta.
     """
     variance = max(variance, 1e-10)
     plain = _is_one_category(kind, y, power)
     centre, own, base, width = mean, variance, 0.0, variance * (3 if kind == PROBIT else 1)
     if not plain:
-        centre, own, base = _peak(kind, shape, y, power, mean, variance, guess)
+        centre, own, base = _peak(kind, cell, y, power, mean, variance, guess)
         base -= (centre - mean) ** 2 / (2 * variance)
         width = 6 * own + 0.1
     rule = 0
@@ -153,7 +171,7 @@ def _tilted(
     for q in range(_FIRST_NODE[rule], _FIRST_NODE[rule + 1]):
         x = _NODES[q, 0]
         eta = centre + sd * x
-        value, mass, slope, _, lower, upper = _terms(kind, shape, y, power, eta)
+        value, mass, slope, _, lower, upper = _terms(kind, cell, y, power, eta)
         if not plain:
             mass = exp(value - (eta - mean) ** 2 / (2 * variance) + x * x / 2 - base)
         mass *= _WEIGHTS[q]
@@ -163,7 +181,7 @@ def _tilted(
     first, slopes = first / total, slopes / total
     tau = (first * slopes - crossed / total) / (sd * max(second / total - first * first, 1e-3))
     tau = max(tau, _LEAST_PRECISION * abs(slopes), 1e-200)
-    free, free_slope = _size_terms(kind, shape, y, power)
+    free, free_slope = _size_terms(kind, cell, y, power)
     integral = total if plain else total * sqrt(own / variance)
     return (
         base + free,
@@ -176,20 +194,23 @@ def _tilted(
 
 
 @inlined
-def _keep(rows: tuple, i: int, kind: int, damping: float, site: tuple, scores: Array) -> None:
-    """Move row i's site towards ``site``, and add its slopes and their products to ``scores``."""
-    y, power, _, tau, working, new_tau, new_working = rows
-    own, response, lower, upper = site
-    if damping < 1:
-        blend = tau[i] + damping * (own - tau[i])
-        own, response = blend, working[i] + damping * own / blend * (response - working[i])
-    new_tau[i], new_working[i] = own, response
-    k = int(y[i]) if kind < POISSON else 0
+def _damped(
+    damping: float, tau: float, working: float, new_tau: float, new_working: float
+) -> tuple[float, float]:
+    """Return the site that lies a share of the way from the old to the new."""
+    if damping == 1:
+        return new_tau, new_working
+    blend = tau + damping * (new_tau - tau)
+    return blend, working + damping * new_tau / blend * (new_working - working)
+
+
+@inlined
+def _add_scores(scores: Array, k: int, lower: float, upper: float, power: float) -> None:
     scores[k, 0] += lower
     scores[k, 1] += upper
-    scores[k, 2] += lower * lower / power[i]
-    scores[k, 3] += lower * upper / power[i]
-    scores[k, 4] += upper * upper / power[i]
+    scores[k, 2] += lower * lower / power
+    scores[k, 3] += lower * upper / power
+    scores[k, 4] += upper * upper / power
 
 
 @kernel
@@ -197,7 +218,7 @@ def log_predictive(kind: int, shape: Array, y: Array, power: Array, mean: Array,
     """Return log p(y), less the family's constant, for a normal eta."""
     found = np.empty(len(y))
     for i in range(len(y)):
-        terms = _tilted(kind, shape, y[i], power[i], mean[i], variance[i], mean[i])
+        terms = _tilted(kind, _cell(kind, shape, y[i])[1], y[i], power[i], mean[i], variance[i], mean[i])
         found[i] = terms[0] + log(terms[1])
     return found
 
@@ -208,13 +229,15 @@ def propagate(kind: int, shape: Array, rows: tuple, cavity: Array, damping: floa
 
     ``rows`` holds y, the power, eta's mean, the sites' precisions and responses, and room for the new ones.
     """
-    y, power, linear, tau, working = rows[:5]
+    y, power, linear, tau, working, new_tau, new_working = rows
     total = 0.0
     for i in range(len(y)):
         c, pull = cavity[i], tau[i] * (working[i] - linear[i])
-        terms = _tilted(kind, shape, y[i], power[i], linear[i] - c * pull, c, linear[i])
+        k, cell = _cell(kind, shape, y[i])
+        terms = _tilted(kind, cell, y[i], power[i], linear[i] - c * pull, c, linear[i])
         total += terms[0] + log(terms[1] * sqrt(1 + tau[i] * c)) + c * pull * pull / 2
-        _keep(rows, i, kind, damping, terms[2:], scores)
+        new_tau[i], new_working[i] = _damped(damping, tau[i], working[i], terms[2], terms[3])
+        _add_scores(scores, k, terms[4], terms[5], power[i])
     return total
 
 
@@ -223,18 +246,18 @@ def integrate_levels(
     kind: int,
     shape: Array,
     rows: tuple,
-    levels: tuple[Codes, Codes, Array, Array, Array],
+    levels: tuple,
     grids: tuple[Array, Array, Codes],
     columns: Array,
     damping: float,
-    totals: tuple[Array, Array, Array],
+    totals: tuple,
 ) -> float:
     """Integrate over each level's standardised effects u, renew its rows' sites, and return log L.
 
     ``levels`` holds each one's first row and grid, the rows' loadings on the grid, and its centre and root in
     u. To ``totals`` are added the scores, E[u u'], and the information about the coefficients of ``columns``.
     """
-    y, power, linear = rows[:3]
+    y, power, linear, old_tau, working, new_tau, new_working = rows
     starts, rules, loadings, centres, roots = levels
     scores, squares, information = totals
     total, width, p = 0.0, loadings.shape[1], columns.shape[1]
@@ -249,7 +272,8 @@ def integrate_levels(
                 mass[q] += (nodes[q, a] ** 2 - u[q, a] ** 2) / 2
             product = 1.0
             for i in own_rows:
-                terms = _terms(kind, shape, y[i], power[i], linear[i] + _dot(loadings, i, nodes, q))
+                cell = _cell(kind, shape, y[i])[1]
+                terms = _terms(kind, cell, y[i], power[i], linear[i] + _dot(loadings, i, nodes, q))
                 mass[q] += terms[0]
                 product *= terms[1]
                 if product < 1e-30:
@@ -268,12 +292,13 @@ def integrate_levels(
                 squares[a, b] += mass[q] * u[q, a] * u[q, b]
         pulls = np.zeros((n_nodes + 1, p))  # by node, then their mean
         for i in own_rows:
-            free, lower = _size_terms(kind, shape, y[i], power[i])
+            k, cell = _cell(kind, shape, y[i])
+            free, lower = _size_terms(kind, cell, y[i], power[i])
             shift = slope = tau = upper = 0.0
             for q in range(n_nodes):
                 if mass[q] > 1e-14:
                     step = _dot(loadings, i, nodes, q)
-                    terms = _terms(kind, shape, y[i], power[i], linear[i] + step)
+                    terms = _terms(kind, cell, y[i], power[i], linear[i] + step)
                     shift, slope, tau = (
                         shift + mass[q] * step,
                         slope + mass[q] * terms[2],
@@ -287,7 +312,9 @@ def integrate_levels(
                 for b in range(p):
                     information[a, b] += tau * columns[i, a] * columns[i, b]
             total, tau = total + free, max(tau, _LEAST_PRECISION * abs(slope), 1e-200)
-            _keep(rows, i, kind, damping, (tau, linear[i] + shift + slope / tau, lower, upper), scores)
+            site = _damped(damping, old_tau[i], working[i], tau, linear[i] + shift + slope / tau)
+            new_tau[i], new_working[i] = site
+            _add_scores(scores, k, lower, upper, power[i])
         # Louis (1982): the information is the mean curvature less the variance of the slope.
         for q, a, b in np.ndindex(n_nodes, p, p):
             information[a, b] -= (

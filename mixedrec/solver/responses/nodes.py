@@ -11,11 +11,13 @@ from numpy.polynomial.hermite_e import hermegauss
 from mixedrec.solver.rows import Array, Codes
 
 LOGIT, PROBIT, CLOGLOG, POISSON, NEGATIVE_BINOMIAL = range(5)
+# Stands for infinity as a threshold, so that no product of odds overflows.
+FAR = 200.0
 
 
 @cache
 def normal_grids(counts: tuple[int, ...], width: int) -> tuple[Array, Array, Codes]:
-    """Return Gauss-Hermite grids end to end: nodes (total, width), log weights, and where each grid starts."""
+    """Return Gauss-Hermite grids end to end: nodes (total, width), log weights, and where each starts."""
     nodes, log_weights = [], []
     for count in counts:
         x, w = hermegauss(count)

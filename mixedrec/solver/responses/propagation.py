@@ -1,4 +1,4 @@
-"""Expectation propagation (Minka 2001): each site is set so that its row's eta has the right mean and variance.
+"""Expectation propagation (Minka 2001): each site gives its row's eta the right mean and variance.
 
 That needs the *cavity*, the variance c of a row's eta without its own site. With the site's precision tau and
 eta's variance v, c = v / (1 - tau v). At the fixed point

@@ -85,7 +85,7 @@ def _summed_margins(rows: SiteRows, family: Discrete, scaling: Scaling, n_free: 
 
 
 def _broken_margins(rows: SiteRows, family: Discrete, scaling: Scaling, direction: Array) -> Array:
-    worst = np.empty((0, len(direction)))
+    worst: Array = np.empty((0, len(direction)))
     for at in rows.pieces:
         margins = np.concatenate(
             [worst, _margins(rows, at, family, scaling, len(direction) - len(scaling.kept))]

@@ -32,9 +32,9 @@ class Totals(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class SiteRows(SortedRows):
-    """``y`` and ``weights`` are the sites'. No piece splits an eliminated level, and each has a rule's memory."""
+    """``y`` and ``weights`` are the sites'. No piece splits an eliminated level. Each has a memory."""
 
-    observed: Array
+    observed: np.ndarray
     power: Array | None
     pieces: tuple[slice, ...]
     memories: tuple[Any, ...]
@@ -80,9 +80,10 @@ def first_sites(rows: SortedRows, family: Discrete, eliminated: int, overall: fl
         arrays = y, own, family.first_guess(y, own, overall), nothing, nothing, tau[at], working[at]
         propagate(*family.table, arrays, nothing, 1.0, scores)
         constant += np.sum(family.log_constant(part.y, part.trials) * _floats(part.weights, part.y))
-    own_fields = {"observed": observed, "power": power, "pieces": pieces, "memories": (None,) * len(pieces)}
+    inherited: dict[str, Any] = vars(rows) | {"y": working, "weights": tau}
+    memories, totals = (None,) * len(pieces), Totals(constant, scores, [])
     return SiteRows(
-        **vars(rows) | {"y": working, "weights": tau}, **own_fields, totals=Totals(constant, scores, [])
+        **inherited, observed=observed, power=power, pieces=pieces, memories=memories, totals=totals
     )
 
 
@@ -127,4 +128,4 @@ def totals_of(rows: SiteRows) -> Totals:
 
 def _floats(values: Array | None, like: Array) -> Array:
     """Return ones for None. Numba compiles anew for every other type or layout, read-only arrays included."""
-    return np.ones(len(like)) if values is None else np.require(values, float, "CW")
+    return np.ones(len(like)) if values is None else np.require(values, float, ["C", "W"])
