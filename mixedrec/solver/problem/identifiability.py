@@ -74,7 +74,10 @@ def agreeing_factor(problem: Problem) -> int | None:
     """Return a factor within whose levels the response never varies, as when all raters agree.
 
     The residual variance is then zero, but that factor's variance, and so the reliability, has an estimate.
+    Without any other term there is nobody to agree: the response is more likely a trait of the levels.
     """
+    if len(problem.factors) == 1 and problem.n_fixed <= 1:
+        return None
     sums, to_y = problem.sums, problem.scaling.triangle[:, -1]
     for index in problem.grouped:
         if problem.factors[index].width == 1:
