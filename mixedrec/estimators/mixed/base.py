@@ -30,7 +30,7 @@ class MixedLMBase(upstream.MixedLM):
         self.packing = packing = Packing(design.spec, problem.parameters, problem.n_fixed)
         self.k_fe, self.k_re, self.k_re2, self.k_vc = packing.k_fe, packing.k_re, packing.k_re2, packing.k_vc
         self.k_params = self.k_fe + self.k_re2
-        # vcomp then holds covariances, which have no square root.
+        # With a second correlated term, vcomp holds covariances, which have no square root.
         self.use_sqrt = use_sqrt and not packing.extra
         self.reml = True
         self.data = Labels(self, labelled)

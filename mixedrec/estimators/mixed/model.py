@@ -26,7 +26,7 @@ from mixedrec.formula import Design, caller_env, design_from_arrays
 from mixedrec.inference.refits import simulate_response
 from mixedrec.solver import Array, Family, Gaussian, Problem, check_identified, fit_gaussian
 
-# A variance as a share of the noise in a typical level's mean.
+# A model with groups= warns at a variance below this share of the noise in a level's mean.
 _NEARLY_SINGULAR = 0.05
 
 

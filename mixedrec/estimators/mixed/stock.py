@@ -13,7 +13,7 @@ from mixedrec.estimators.mixed.base import MixedLMBase
 from mixedrec.estimators.mixed.grouped import WAY_OUT, component_spec, main_columns, require_room
 from mixedrec.solver import Criterion, Estimates, estimates_at, newton_step
 
-# statsmodels' own stopping rule leaves about this Newton decrement.
+# statsmodels' fit counts as converged if its Newton decrement is below this, which its stopping rule leaves.
 _NEAR_OPTIMUM = 2e-3
 
 
