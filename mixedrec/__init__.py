@@ -12,6 +12,7 @@ _HOMES = {
     "read_ratings": "data",
     "simulate": "data",
     "MixedLM": "estimators",
+    "glmm": "estimators",
     "load": "estimators",
     "mixedlm": "estimators",
     "moments": "estimators",

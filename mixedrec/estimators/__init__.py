@@ -1,9 +1,10 @@
-"""The three estimators, their results, and saved models."""
+"""The estimators, their results, and saved models."""
 
+from mixedrec.estimators.any_family import glmm
 from mixedrec.estimators.comparison import anova
 from mixedrec.estimators.loaded import load
 from mixedrec.estimators.mixed.model import MixedLM, mixedlm
 from mixedrec.estimators.moments import moments
 from mixedrec.estimators.ols import ols
 
-__all__ = ["MixedLM", "anova", "load", "mixedlm", "moments", "ols"]
+__all__ = ["MixedLM", "anova", "glmm", "load", "mixedlm", "moments", "ols"]

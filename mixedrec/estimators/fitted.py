@@ -34,8 +34,8 @@ class Fitted:
 
     def __init__(self, record: Record) -> None:
         self.record, self.method, self.nobs, self.scale = record, record.method, record.nobs, record.scale
-        self.fe_params = pd.Series(record.beta, record.fixed_names)
-        self.bse_fe = pd.Series(np.sqrt(record.cov_beta.diagonal()), record.fixed_names)
+        self.fe_params = pd.Series(record.beta, record.fixed_names).iloc[record.shown]
+        self.bse_fe = pd.Series(np.sqrt(record.cov_beta.diagonal()), record.fixed_names).iloc[record.shown]
 
     def __repr__(self) -> str:
         model = self.spec.formula or self.spec.response

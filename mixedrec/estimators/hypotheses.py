@@ -71,12 +71,17 @@ def parameter_tests(
 ) -> dict[str, Array]:
     """Test rows on all of ``params``. Those that involve a variance are normal."""
     k = results.k_fe
-    tests = results.tester(ddf).t_tests(rows[:, :k], values, alpha)
+    tests = results.tester(ddf).t_tests(_on_beta(results, rows), values, alpha)
     if (mixed := rows[:, k:].any(axis=1)).any():
         tester = results.parameter_tester()
         for name, column in tester.t_tests(rows[mixed], values[mixed], alpha).items():
             tests[name][mixed] = column
     return tests
+
+
+def _on_beta(results: Testable, rows: Array) -> Array:
+    """Carry rows on ``params`` over to ``record.beta``, of which an ordinal's intercept is not shown."""
+    return np.pad(rows[:, : results.k_fe], ((0, 0), (results.record.shown.start, 0)))
 
 
 def choose_ddf(results: Testable, ddf: str | None, small_sample: bool | None, option: str) -> str:
@@ -114,7 +119,7 @@ def wald_test(
         method, test = "normal", results.parameter_tester().f_test(rows, values)
     else:
         method = choose_ddf(results, ddf, False if use_f is False else None, "use_f")
-        rows = rows[:, : results.k_fe]
+        rows = _on_beta(results, rows)
         units = results.fixed_columns.row_units(rows)
         test = results.tester(method).f_test(rows * units[:, None], values * units)
     shape = np.float64 if scalar else np.atleast_2d
@@ -132,7 +137,7 @@ def wald_test_terms(
     results: Testable, skip_single: bool, extra: Any, combine: Any, scalar: bool, ddf: str | None
 ) -> WaldTestResults:
     record, method = results.record, results.ddf_method(ddf)
-    identity = np.eye(record.spec.fixed.width)[:, record.kept]
+    identity = np.eye(record.spec.fixed.width)[:, record.kept[record.shown]]
     terms = {name: identity[span] for name, span in record.spec.fixed.term_slices.items()}
     terms = {name: rows[rows.any(axis=1)] for name, rows in terms.items() if rows.any()}
     named = [(name, rows) for name, rows in terms.items() if len(rows) > 1 or not skip_single]
@@ -183,5 +188,5 @@ def t_test_pairwise(
         if known.any():
             reject[known], p[known] = multipletests(tests["p"][known], alpha, name)[:2]
         frame[f"pvalue-{name}"], frame[f"reject-{name}"] = p, reject
-    contrasts = np.pad(rows, ((0, 0), (0, len(results.params) - results.k_fe)))
+    contrasts = np.pad(rows[:, results.record.shown], ((0, 0), (0, len(results.params) - results.k_fe)))
     return MultiCompResult(frame, contrasts, term, names, coding)

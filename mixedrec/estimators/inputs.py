@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from mixedrec.data.distributed import is_partitioned
-from mixedrec.formula import Design, build_design
+from mixedrec.formula import Design, Spec, build_design
 from mixedrec.solver import Problem
 
 
@@ -15,10 +15,14 @@ def prepare(formula: str, data: Any, **options: Any) -> tuple[Design, Problem]:
         from mixedrec.formula.designs.partitioned import build_partitioned
 
         remote, rows = build_partitioned(formula, data, **options)
-        return remote, Problem(rows, remote.spec.factors, remote.spec.response)
+        return remote, _problem(rows, remote.spec)
     design = build_design(formula, data, **options)
     return design, problem_of(design)
 
 
 def problem_of(design: Design) -> Problem:
-    return Problem(design.rows, design.spec.factors, design.spec.response)
+    return _problem(design.rows, design.spec)
+
+
+def _problem(rows: Any, spec: Spec) -> Problem:
+    return Problem(rows, spec.factors, spec.response, linked=spec.response_coding.kind != "number")

@@ -16,7 +16,13 @@ import pandas as pd
 from mixedrec.errors import MixedrecError
 from mixedrec.estimators.predictor import Bounds, clip, read_bounds
 from mixedrec.estimators.record import Record
-from mixedrec.estimators.uncertainty import EffectErrors, Margin, VarianceErrors, unseen_variance
+from mixedrec.estimators.uncertainty import (
+    EffectErrors,
+    Margin,
+    VarianceErrors,
+    absent_variance,
+    unseen_variance,
+)
 from mixedrec.formula import Design
 from mixedrec.formula.table import Table, as_numbers, as_table, is_sequence
 from mixedrec.solver import Array, FactorRows, Family, Membership, Rows
@@ -93,18 +99,21 @@ def get_prediction(fit: Predicts, new: Any, weights: Any, bounds: Bounds, random
     mean = record.predictor.linear(rows, random)
     noise = record.family.noise_variance(mean, _weights(fit, new, weights, len(rows)))
     if random:
-        variance = np.maximum(fit.prediction_variance(rows), 0)
+        variance = np.maximum(fit.prediction_variance(rows), 0) + absent_variance(record, new)
     else:
         # The new levels add to an observation but not to the mean, which is the population's.
         rows = replace(rows, z=_new_levels(fit, new, len(rows)))
         x = rows.x[:, record.kept]
         variance = np.maximum(np.vecdot(x @ record.cov_beta, x), 0)
-        noise = noise + unseen_variance(record, rows)
+        noise = noise + unseen_variance(record, rows) + absent_variance(record, new)
     variance = np.where(np.isnan(mean), np.nan, variance)
     unseen = {
         spec.name: z.codes < 0 if isinstance(z, Membership) else np.diff(z.indptr) == 0
         for spec, z in zip(record.spec.random, rows.z if random else (), strict=False)
     }
+    for spec in record.spec.random:
+        if spec.sharing and random and new is not None:
+            unseen[spec.name] = spec.unseen_squares(new) > 0
     errors, effect_errors = fit.variance_errors, fit.effect_errors
     if errors is None:
         margins = [Margin(variance), Margin(variance + noise)]

@@ -15,13 +15,14 @@ from mixedrec.errors import MixedrecError
 from mixedrec.estimators.dummies.numbering import Numbering
 from mixedrec.estimators.dummies.predictor import DummyPredictor
 from mixedrec.estimators.fitted import Fitted
+from mixedrec.estimators.generalized.predictions import DiscreteFitted
 from mixedrec.estimators.predictor import Bounds
 from mixedrec.estimators.saving import format2
 from mixedrec.estimators.saving.reading import read_tree
 from mixedrec.estimators.traits import LevelTraits
 from mixedrec.estimators.uncertainty import EffectErrors, VarianceErrors
 from mixedrec.formula import Spec
-from mixedrec.solver import Array
+from mixedrec.solver import Array, Discrete
 
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, LookupError, TypeError, ValueError, AttributeError)
 
@@ -68,6 +69,15 @@ class LoadedModel(Fitted):
     @property
     def notes(self) -> list[str]:
         return list(self._contents.notes)
+
+
+class LoadedGLMM(DiscreteFitted, LoadedModel):
+    """A saved model of an ordinal, binomial or count response."""
+
+
+def model_of(contents: format2.Contents) -> LoadedModel:
+    """Return the model that predicts as its family requires."""
+    return (LoadedGLMM if isinstance(contents.record.family, Discrete) else LoadedModel)(contents)
 
 
 class LoadedOLS:
@@ -133,9 +143,7 @@ def load(path: str | PathLike[str]) -> LoadedModel | LoadedOLS:
     """
     try:
         spec, tree = read_tree(path)
-        return (
-            LoadedOLS(spec, tree) if tree["method"] == "OLS" else LoadedModel(format2.to_contents(spec, tree))
-        )
+        return LoadedOLS(spec, tree) if tree["method"] == "OLS" else model_of(format2.to_contents(spec, tree))
     except MixedrecError as error:
         problem = str(error)
     except OSError as error:

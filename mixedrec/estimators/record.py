@@ -5,15 +5,17 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from mixedrec.data.roles import name_meant
 from mixedrec.errors import MixedrecError
 from mixedrec.estimators.predictor import Predictor
 from mixedrec.formula import Spec
-from mixedrec.solver import Array, Codes, Family, Problem, Rows
+from mixedrec.solver import Array, Codes, Discrete, Family, Ordinal, Problem, Rows
 from mixedrec.text import list_names
 
 
@@ -58,8 +60,26 @@ class Record:
 
     @property
     def scale(self) -> float:
-        """The noise variance on the link scale, at weight 1 and a linear predictor of 0."""
-        return float(self.family.noise_variance(0.0, None))
+        """The noise variance on the link scale, at weight 1. For counts, it is that of the mean count."""
+        return float(self.facts.get("latent_variance", self.family.noise_variance(0.0, None)))
+
+    @property
+    def shown(self) -> slice:
+        """The part of ``beta`` that users see. An ordinal's intercept is zero, and only carries an error."""
+        return slice(int(isinstance(self.family, Ordinal)), None)
+
+    @cached_property
+    def family_params(self) -> pd.Series:
+        """Any thresholds, named by the categories on either side, or the dispersion."""
+        values = self.family.values if isinstance(self.family, Discrete) else {}
+        if not isinstance(self.family, Ordinal):
+            return pd.Series(values, dtype=float)
+        coding = self.spec.response_coding
+        labels = dict(zip(coding.values, coding.labels, strict=True))
+        names = [
+            f"{own:.15g}" if isinstance(own := labels[y], float) else own for y in self.family.categories
+        ]
+        return pd.Series(self.family.thresholds, [f"{low}|{high}" for low, high in pairwise(names)])
 
     @cached_property
     def fixed_names(self) -> list[str]:

@@ -21,6 +21,8 @@ from mixedrec.markup import TextTable
 _LEAST_WIDTH = 64
 _TESTS = {"satterthwaite": "Satterthwaite", "kenward-roger": "Kenward-Roger", "normal": "normal"}
 
+_APPROXIMATIONS = {"quadrature": "adaptive quadrature", "ep": "expectation propagation"}
+
 
 class Summary(summary2.Summary):
     """statsmodels' summary, whose HTML and LaTeX keep names and notes as plain text."""
@@ -84,6 +86,9 @@ def _facts(record: Record, response: str | None, extra: dict[str, str]) -> np.nd
     facts = record.facts
     left = {"Response": response or record.spec.response, "Rows": f"{record.nobs:,}", "Method": record.method}
     right = {}
+    if "approximation" in facts:
+        left |= {"Family": f"{record.family.name.replace('_', ' ')} ({record.family.link})"}
+        left |= {"Method": f"ML, by {_APPROXIMATIONS[facts['approximation']]}"}
     if "llf" in facts:
         error = f" (SE {facts['llf_se']:.2g})" if facts["llf_se"] else ""
         left |= {"Solver": facts["solver"]}
@@ -125,8 +130,17 @@ def _assemble(
     summary, formula = Summary(), record.spec.formula
     summary.add_title(title)
     summary.add_array(facts, align="l")
-    summary.add_df(fixed)
+    if len(fixed) or "approximation" not in record.facts:
+        summary.add_df(fixed)
+    if len(own := record.family_params):
+        errors = record.facts["family_se"]
+        heading = "Threshold" if record.family.name == "ordinal" else "Estimate"
+        summary.add_df(
+            pd.DataFrame({heading: _numbers(own, errors), "Std.Err.": _numbers(errors)}, own.index)
+        )
     summary.add_df(_random_table(record, variances))
+    if "latent_variance" in record.facts:
+        notes = [*notes, "Variances are on the link scale, where the family implies the residual's."]
     for text in [f"Formula: {formula}"] * (formula is not None) + notes:
         summary.add_text(text)
     return summary
@@ -162,10 +176,12 @@ def plain_summary(record: Record, notes: list[str]) -> Summary:
     """Summarise a fit by moments, or a loaded model, from its estimates alone."""
     se = np.sqrt(np.maximum(record.cov_beta.diagonal(), 0))
     fixed = pd.DataFrame({"Coef.": _numbers(record.beta, se), "Std.Err.": _numbers(se)}, record.fixed_names)
+    fixed = fixed.iloc[record.shown]
     variances = variance_table(record.spec, record.covariances, record.scale, None, None)
     # With slopes or weights, the shares depend on the rows.
     intercepts = all(factor.names == ("Intercept",) and not factor.is_sparse for factor in record.spec.random)
     if intercepts and record.spec.weights is None:
         variances["share"] = variances["variance"] / variances["variance"].sum()
     title = "Method of Moments" if record.method == "moments" else "Mixed Linear Model Regression"
+    title = "Generalized Linear Mixed Model" if "approximation" in record.facts else title
     return _assemble(record, notes, f"{title} Results", _facts(record, None, {}), fixed, variances)

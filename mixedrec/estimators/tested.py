@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -45,7 +45,6 @@ class Tested(Fitted):
 
     params: Array
     k_fe: int
-    cov_params: Callable[[], Array]
     use_t = False
     small_sample_ddf = "normal"
     _title = "Mixed Linear Model Regression Results"
@@ -58,6 +57,10 @@ class Tested(Fitted):
     @property
     def param_names(self) -> list[str]:
         raise NotImplementedError
+
+    if TYPE_CHECKING:  # For a Gaussian fit, statsmodels' class supplies it.
+
+        def cov_params(self) -> Any: ...
 
     @property
     def design(self) -> Design:
@@ -132,7 +135,9 @@ class Tested(Fitted):
 
     def coef_table(self, ddf: str | None = None, alpha: float = 0.05) -> pd.DataFrame:
         """Return each fixed effect's estimate, se, df, t, p, lower and upper."""
-        return pd.DataFrame(self.tester(ddf).t_tests(np.eye(self.k_fe), alpha=alpha), self.record.fixed_names)
+        record = self.record
+        tests = self.tester(ddf).t_tests(np.eye(len(record.beta)), alpha=alpha)
+        return pd.DataFrame(tests, record.fixed_names).iloc[record.shown]
 
     def _each_parameter(self, ddf: str | None = None, alpha: float = 0.05) -> dict[str, Array]:
         size = len(self.params)
@@ -284,7 +289,8 @@ class Tested(Fitted):
     ) -> Summary:
         """Return printable tables of the fit. The names replace those of the response and of ``params``."""
         tests = self._shown_coefficients(self.coef_table(ddf, alpha), xname_re)
-        tests.index = [*renamed(xname_fe, self.record.fixed_names, "xname_fe"), *tests.index[self.k_fe :]]
+        names = renamed(xname_fe, self.record.fixed_names[self.record.shown], "xname_fe")
+        tests.index = [*names, *tests.index[self.k_fe :]]
         title, tables = self._title if title is None else title, (tests, self.variance_table())
         return tested_summary(self.record, self.notes, title, yname, *tables, self.ddf_method(ddf), alpha)
 

@@ -24,6 +24,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy import sparse, special
@@ -74,6 +75,12 @@ def unseen_variance(record: Record, rows: Rows) -> Array:
     return total
 
 
+def absent_variance(record: Record, new: Any) -> Array | float:
+    """Return what unseen members of ``vs()`` and ``mm()`` add to new rows. They have no column in Z."""
+    factors = zip(record.spec.random, record.covariances, strict=True)
+    return sum((f.unseen_squares(new) * g[0, 0] for f, g in factors if f.sharing and new is not None), 0.0)
+
+
 def effect_matrix(record: Record, rows: Rows) -> sparse.csr_array:
     """Return Z with a column for every effect: factor by factor, and within one level by level."""
     parts = [as_matrix(z, len(effects)) for z, effects in zip(rows.z, record.effects, strict=True)]
@@ -116,11 +123,16 @@ class EffectErrors:
         root = normal_tester(record.beta, record.cov_beta).root
         return cls(root, np.zeros((own.shape[0], len(root))), own, False)
 
+    def given_fixed(self) -> EffectErrors:
+        """Return the errors that would be left if beta were known."""
+        return EffectErrors(np.empty((0, 0)), self.shared[:, len(self.fixed_root) :], self.own, self.exact)
+
     def loadings(self, record: Record, rows: Rows) -> tuple[Array, sparse.csr_array]:
         """Return how the error of each row's prediction depends on s and on o."""
         z = effect_matrix(record, rows)
         shared = z @ self.shared
-        shared[:, : len(self.fixed_root)] += rows.x[:, record.kept] @ self.fixed_root
+        if len(self.fixed_root):
+            shared[:, : len(self.fixed_root)] += rows.x[:, record.kept] @ self.fixed_root
         return shared, z @ self.own
 
     def fixed_loadings(self, record: Record, rows: Rows) -> Array:

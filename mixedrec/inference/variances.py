@@ -53,14 +53,21 @@ def variance_se(fit: MixedFit) -> Array:
     jacobian[:-1, :-1], jacobian[:, -1] = to_user, np.append(ratios, 1) / point.scale
     variances = np.vecdot(jacobian @ fit.variance_covariance, jacobian)
     errors = estimates.scale * np.sqrt(np.maximum(variances, 0))
+    errors[:-1][on_boundary(fit)] = np.nan
+    return errors
+
+
+def on_boundary(fit: MixedFit) -> np.ndarray:
+    """Mark the entries of theta that have no standard error: on the boundary, or undetermined."""
+    problem, estimates, parameters = fit.problem, fit.estimates, fit.problem.parameters
+    ratios = problem.theta_to_user @ parameters.pack(estimates.relative)
     diagonal = ratios[parameters.on_diagonal]
     noise = np.concatenate([np.diagonal(g) for g in problem.to_user(np.diag(1 / problem.level_weight))])
     zero = diagonal < ON_BOUNDARY * noise
     a, b = parameters.rows, parameters.columns
     singular = np.repeat(estimates.singular, [factor.width for factor in problem.factors])[a]
     perfect = singular & (a != b) & (ratios**2 > (1 - ON_BOUNDARY) * diagonal[a] * diagonal[b])
-    errors[:-1][zero[a] | zero[b] | perfect | undetermined(fit)] = np.nan
-    return errors
+    return zero[a] | zero[b] | perfect | undetermined(fit)
 
 
 def term_shares(fit: MixedFit) -> Array:

@@ -18,11 +18,19 @@ from mixedrec.estimators.traits import LevelTraits
 from mixedrec.estimators.uncertainty import EffectErrors, VarianceErrors
 from mixedrec.formula import Spec
 from mixedrec.formula.saving.values import dump, restore
-from mixedrec.solver import Array, Family, Gaussian, Membership
+from mixedrec.solver import Array, Binomial, Family, Gaussian, Membership, NegativeBinomial, Ordinal, Poisson
 
 FORMAT = 2
 # The "fit" part of a file, with its arrays in place.
 Tree = dict[str, Any]
+# By name: each family's class, and its field for each key of "parameters".
+_FAMILIES: dict[str, tuple[Any, dict[str, str]]] = {
+    "gaussian": (Gaussian, {"residual_variance": "scale"}),
+    "ordinal": (Ordinal, {"thresholds": "thresholds"}),
+    "binomial": (Binomial, {}),
+    "poisson": (Poisson, {}),
+    "negative_binomial": (NegativeBinomial, {"dispersion": "dispersion"}),
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,13 +87,14 @@ def common_parts(
     notes: Sequence[str],
 ) -> Tree:
     """Return the parts that the files of all estimators have."""
-    assert isinstance(family, Gaussian)
+    parameters = {key: getattr(family, name) for key, name in _FAMILIES[family.name][1].items()}
+    categories = family.categories if isinstance(family, Ordinal) else None
     return {
         "method": method,
         "family": {"name": family.name, "link": family.link},
         "rows": {"used": nobs, "dropped": n_dropped},
-        "response": {"range": observed_range, "categories": None},
-        "parameters": {"residual_variance": family.scale},
+        "response": {"range": observed_range, "categories": categories},
+        "parameters": parameters,
         "noise": None,
         "latent": None,
         "statistics": statistics,
@@ -96,12 +105,20 @@ def common_parts(
 def read_family(tree: Tree) -> Family:
     """Also refuse a model with parts that this version would ignore, and so predict wrongly without."""
     kind, link = tree["family"]["name"], tree["family"]["link"]
-    unknown = [f"the {kind} family with the {link} link"] * ((kind, link) != ("gaussian", "identity"))
+    build, fields = _FAMILIES.get(kind, (None, {}))
+    known = build is not None and link in getattr(build, "links", ("identity",))
+    unknown = [f"the {kind} family with the {link} link"] * (not known)
     unknown += [f"a {name} part" for name in ("noise", "latent") if tree[name] is not None]
-    unknown += [f"the parameter {name}" for name in tree["parameters"] if name != "residual_variance"]
-    if unknown:
+    unknown += [f"the parameter {name}" for name in tree["parameters"] if name not in fields]
+    if build is None or unknown:
         raise MixedrecError(f"it has {unknown[0]}, which this version cannot use. Upgrade mixedrec.")
-    return Gaussian(tree["parameters"]["residual_variance"])
+    values = {name: tree["parameters"][key] for key, name in fields.items()}
+    if build is Ordinal:
+        values["categories"] = checked(tree["response"]["categories"], (len(values["thresholds"]) + 1,))
+    ordered = (np.diff(values.get(name, ())) > 0 for name in ("categories", "thresholds"))
+    if not (all(own.all() for own in ordered) and values.get("dispersion", 1) > 0):
+        raise ValueError("impossible estimates")
+    return build(link=link, **values)
 
 
 def read_range(tree: Tree) -> tuple[float, float] | None:

@@ -1,0 +1,194 @@
+"""The results of a generalized mixed model."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import Any, NoReturn
+
+import numpy as np
+import pandas as pd
+
+from mixedrec.errors import MixedrecError
+from mixedrec.estimators.generalized.fit import GeneralizedFit
+from mixedrec.estimators.generalized.predictions import DiscreteFitted
+from mixedrec.estimators.record import Record, response_range
+from mixedrec.estimators.tested import Tested
+from mixedrec.inference.contrasts import Tester, normal_tester
+from mixedrec.inference.variances import effect_labels, on_boundary
+from mixedrec.solver import Array, Ordinal, undetermined_factors
+from mixedrec.text import list_names
+
+_RATIOS = {"logit": "odds_ratio", "log": "rate_ratio", "cloglog": "hazard_ratio"}
+
+
+class GLMMResults(DiscreteFitted, Tested):
+    """A fitted model of an ordinal, binomial or count response. All tests are normal (Wald) tests.
+
+    Attributes
+    ----------
+    params, bse : Series
+        The fixed effects, any thresholds or dispersion, and the variances and covariances.
+    llf, llf_se : float
+        The log-likelihood with all its constants, and its Monte Carlo error if the iterative solver ran.
+    aic, bic : float
+    scale : float
+        The variance of the noise on the latent scale, which `icc` and `r2` count as the residual.
+    solver : {"exact", "iterative"}
+    converged, is_singular : bool
+    """
+
+    _title = "Generalized Linear Mixed Model Results"
+
+    def __init__(self, fit: GeneralizedFit) -> None:
+        self._fit = fit
+        design, problem, found = fit.design, fit.problem, fit.estimates
+        p, m = problem.n_fixed, problem.parameters.size
+        self.llf, self.llf_se, self.n_parameters = found.llf, found.llf_se, p + m + len(found.family.extras)
+        self.aic = 2 * (self.n_parameters - self.llf)
+        self.bic = float(np.log(problem.n_rows) * self.n_parameters - 2 * self.llf)
+        self.solver, self.converged, self.is_singular = found.solver, found.converged, any(found.singular)
+        facts = {
+            name: getattr(self, name)
+            for name in ("llf", "llf_se", "aic", "bic", "converged", "is_singular", "solver")
+        }
+        facts |= {"approximation": found.approximation, "latent_variance": fit.relative_noise}
+        facts["family_se"] = np.sqrt(found.covariance.diagonal()[p + m :]).tolist()
+        record = Record(
+            method="ML",
+            spec=design.spec,
+            kept=problem.scaling.kept,
+            beta=found.beta,
+            cov_beta=found.cov_beta,
+            family=found.family,
+            covariances=found.covariances,
+            effects=found.effects,
+            counts=problem.sums.counts[: len(found.effects)],
+            nobs=problem.n_rows,
+            n_dropped=design.n_dropped,
+            observed_range=response_range(problem),
+            facts=facts,
+        )
+        super().__init__(record)
+        self.k_fe = len(self.fe_params)
+        self.df_resid = self.nobs - self.n_parameters
+        order = np.r_[np.arange(p)[record.shown], p + m : len(found.covariance), p : p + m]
+        self._covariance = found.covariance[np.ix_(order, order)]
+        theta = problem.parameters.pack(problem.parameters.join(found.covariances))
+        self.params = pd.Series(np.r_[self.fe_params, record.family_params, theta], self.param_names)
+
+    @property
+    def mixed_fit(self) -> GeneralizedFit:
+        return self._fit
+
+    @property
+    def param_names(self) -> list[str]:
+        labels, parameters = effect_labels(self.spec), self.problem.parameters
+        variances = []
+        for i, j in zip(parameters.rows, parameters.columns, strict=True):
+            group, name = labels[i]
+            own = f"{group} Var" if name == "Intercept" else f"{group} {name} Var"
+            variances.append(own if i == j else f"{group} {labels[j][1]} x {name} Cov")
+        return [*self.fe_params.index, *self.record.family_params.index, *variances]
+
+    @cached_property
+    def _variance_se(self) -> Array:
+        errors = np.sqrt(self._covariance.diagonal()[-self.problem.parameters.size :])
+        return np.append(np.where(on_boundary(self._fit), np.nan, errors), np.nan)
+
+    @cached_property
+    def bse(self) -> pd.Series:
+        """Standard errors of ``params``; NaN for a variance at zero, where none applies."""
+        errors = np.r_[self.bse_fe, self.facts["family_se"], self._variance_se[:-1]]
+        return pd.Series(errors, self.param_names)
+
+    def cov_params(self) -> pd.DataFrame:
+        """Return the covariance of ``params``, from the observed information."""
+        return pd.DataFrame(self._covariance, self.param_names, self.param_names)
+
+    def parameter_tester(self) -> Tester:
+        known = self.bse.notna().to_numpy()
+        return normal_tester(np.asarray(self.params), self._covariance * np.outer(known, known))
+
+    def _new_tester(self, method: str) -> Tester:
+        """An ordinal's latent scale has its zero at the mean of the thresholds, as in emmeans."""
+        if method != "normal" or not isinstance(family := self.family, Ordinal):
+            return super()._new_tester(method)
+        k, count = self.k_fe, len(family.thresholds)
+        rows = np.eye(k + 1, len(self.params), -1)
+        rows[0, k : k + count] = -1 / count
+        return normal_tester(rows @ np.asarray(self.params), rows @ self._covariance @ rows.T)
+
+    @property
+    def tvalues(self) -> pd.Series:
+        """``params / bse``."""
+        return pd.Series(super().tvalues, self.param_names)
+
+    @property
+    def pvalues(self) -> pd.Series:
+        """Two-sided p of the fixed effects and thresholds. For the others, use `mixedrec.anova`."""
+        p = pd.Series(super().pvalues, self.param_names)
+        p.iloc[self.k_fe + (0 if self.thresholds is None else len(self.thresholds)) :] = np.nan
+        return p
+
+    def conf_int(self, alpha: float = 0.05, *, ddf: str | None = None) -> pd.DataFrame:
+        """Return Wald intervals for ``params``; for variances and the dispersion, on the log scale."""
+        limits, parameters = super().conf_int(alpha, ddf=ddf), self.problem.parameters
+        positive = [*(len(limits) - parameters.size + np.asarray(parameters.on_diagonal))]
+        positive += [self.k_fe] * (self.dispersion is not None)
+        values = np.asarray(self.params)[positive, None]
+        with np.errstate(all="ignore"):
+            limits[positive] = values * np.exp(limits[positive] / values - 1)
+        return pd.DataFrame(limits, self.param_names)
+
+    def coef_table(self, ddf: str | None = None, alpha: float = 0.05) -> pd.DataFrame:
+        """Return each fixed effect's estimate, se, df, t, p, lower and upper, on the link scale.
+
+        Except for the probit link, their exponentials follow: ``odds_ratio``, ``rate_ratio`` or
+        ``hazard_ratio``, with ``ratio_lower`` and ``ratio_upper``.
+        """
+        table = super().coef_table(ddf, alpha)
+        if ratio := _RATIOS.get(self.family.link):
+            with np.errstate(over="ignore"):
+                table[[ratio, "ratio_lower", "ratio_upper"]] = np.exp(table[["estimate", "lower", "upper"]])
+        return table
+
+    @cached_property
+    def fittedvalues(self) -> pd.Series:
+        """The expected response of each fitted row."""
+        return self.predict()
+
+    @cached_property
+    def resid(self) -> pd.Series:
+        """The response less `fittedvalues`. With trials, both are shares."""
+        return self.design.rows.y - self.fittedvalues
+
+    def profile_ci(self, *args: Any, **kwargs: Any) -> NoReturn:
+        """Refuse: only Gaussian fits have profile intervals."""
+        raise MixedrecError("profile_ci is for Gaussian fits. Use conf_int(), or bootstrap().conf_int().")
+
+    @property
+    def notes(self) -> list[str]:
+        coding, response, found = self.spec.response_coding, self.spec.response, self._fit.estimates
+        notes = super().notes
+        if coding.kind == "binomial" and coding.labels:
+            notes.append(f"The model is for the chance that {response} is {coding.event!r}.")
+        if coding.kind == "ordinal":
+            order = " < ".join(map(str, coding.labels))
+            notes.append(f"The categories are {order}. A positive coefficient favours higher ones.")
+        if coding.unused:
+            notes.append(
+                f"Left out as categories of {response} that no row has: {list_names(coding.unused)}."
+            )
+        notes += [
+            f"The data cannot determine all variances and covariances of {name}: other values fit as well."
+            for name in undetermined_factors(self.problem)
+        ]
+        if self.is_singular:
+            names = [f.name for f, zero in zip(self.spec.random, found.singular, strict=True) if zero]
+            notes.append(
+                f"The fit is singular, which is a valid result: the random effects of {' and '.join(names)} "
+                "are estimated to have a variance of zero or a perfect correlation."
+            )
+        return notes + ["The fit did not converge: these estimates are not an optimum."] * (
+            not self.converged
+        )
