@@ -110,7 +110,7 @@ def test_least_squares_saves_the_same_whether_or_not_bse_was_used(data, tmp_path
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"family": {"name": "poisson", "link": "log"}}, "poisson family.*Upgrade"),
+        ({"family": {"name": "gamma", "link": "log"}}, "gamma family.*Upgrade"),
         ({"latent": {"rank": 3}}, "latent.*Upgrade"),
         ({"factors": []}, "damaged"),
     ],
