@@ -32,6 +32,8 @@ from mixedrec.solver.responses.discrete import (
 )
 from mixedrec.solver.responses.families import Family, Gaussian
 from mixedrec.solver.responses.fit import GeneralizedEstimates, fit_generalized, ordinal_family
+from mixedrec.solver.responses.noise import NoiseEstimates, distinct_columns, fit_noise
+from mixedrec.solver.responses.noise_model import Noise
 from mixedrec.solver.responses.separation import SeparationError
 from mixedrec.solver.rows import (
     Array,
@@ -63,6 +65,8 @@ __all__ = [
     "Membership",
     "MomentEstimates",
     "NegativeBinomial",
+    "Noise",
+    "NoiseEstimates",
     "Ordinal",
     "Parameters",
     "Point",
@@ -80,6 +84,7 @@ __all__ = [
     "cores",
     "count_pairs",
     "deviance_difference",
+    "distinct_columns",
     "entries",
     "estimates_at",
     "expected_information",
@@ -87,6 +92,7 @@ __all__ = [
     "fit_gaussian",
     "fit_generalized",
     "fit_moments",
+    "fit_noise",
     "flat",
     "inner",
     "minimise",

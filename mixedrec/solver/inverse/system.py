@@ -147,14 +147,21 @@ class System:
 
     def solve_data(self, tolerance: float, from_rows: bool = False) -> tuple[Array, list[Array]]:
         """Return T'V^-1 T and the scores Z'V^-1 T. G times a score is the predicted effect."""
-        sums, first = self.problem.sums, self.first
-        zt = sums.zt[self.problem.eliminated]
+        sums = self.problem.sums
+        gram, scores = self.solve_columns(sums.tt, sums.zt, tolerance)
+        if from_rows or (gram.diagonal() < _CANCELLED * sums.tt.diagonal()).any():
+            gram = self._gram_from_rows(scores)
+        return gram, scores
+
+    def solve_columns(self, tt: Array, sums: Sequence[Array], tolerance: float) -> tuple[Array, list[Array]]:
+        """Return the same for any columns T, given T'WT and each factor's Z'WT."""
+        first, zt = self.first, sums[self.problem.eliminated]
         shrunk = times(first.shrink, zt)
-        gram: Array = sums.tt - inner(zt, shrunk)
+        gram: Array = tt - inner(zt, shrunk)
         rest: list[Array] = []
         if self.inverse is not None:
             coupling = self.coupling
-            c = coupling.join([sums.zt[index] for index in coupling.rest]) - coupling.backward(shrunk)
+            c = coupling.join([sums[index] for index in coupling.rest]) - coupling.backward(shrunk)
             effects, explained = self.inverse.solve(c, gram.diagonal(), tolerance)
             gram -= explained
             spilled = by_level(coupling.forward(effects))
@@ -165,10 +172,7 @@ class System:
                 times(levels.damp, by_level(part))
                 for levels, part in zip(self.rest, coupling.split(c), strict=True)
             ]
-        scores = self.in_order(times(first.damp, zt), rest)
-        if from_rows or (gram.diagonal() < _CANCELLED * sums.tt.diagonal()).any():
-            gram = self._gram_from_rows(scores)
-        return gram, scores
+        return gram, self.in_order(times(first.damp, zt), rest)
 
     def _gram_from_rows(self, scores: list[Array]) -> Array:
         effects = [g @ a for g, a in zip(self.covariances, scores, strict=True)]
