@@ -8,16 +8,17 @@ from functools import partial
 from typing import Any
 
 from mixedrec.errors import MixedrecError, MixedrecWarning
-from mixedrec.estimators.predictor import Bounds, clip, read_bounds
+from mixedrec.estimators.predictor import Bounds, read_bounds
 from mixedrec.formula import Design, build_design, caller_env
 from mixedrec.inference.contrasts import require_level
 from mixedrec.ratings import methods as each
+from mixedrec.ratings.forecasts import Forecast, categories_of
 from mixedrec.ratings.scores import CrossValidation, HeldOut
 from mixedrec.ratings.splits import Fold, Split, make_split
-from mixedrec.solver import Array
+from mixedrec.solver import Discrete, Problem
 from mixedrec.text import list_names
 
-METHODS = ("mean", "moments", "ols", "reml", "ml")
+METHODS = ("mean", "moments", "ols", "reml", "ml", "glmm")
 
 
 def cross_validate(
@@ -87,6 +88,7 @@ def evaluate(
     methods: Sequence[str],
     env: Mapping[str, Any],
     *,
+    family: Callable[[Problem], Discrete] | None = None,
     bounds: Bounds = None,
     alpha: float = 0.05,
     solver: str = "auto",
@@ -95,34 +97,29 @@ def evaluate(
     """Cross-validate a design whose formula finds the caller's variables in `env`."""
     require_level(alpha)
     read_bounds(bounds)
-    skipped = {method: reason for method in methods if (reason := each.why_not(method, design.spec))}
-    plain: dict[str, Callable[[Fold], Array]] = {
+    skipped = {method: reason for method in methods if (reason := each.why_not(method, design))}
+    forecasters: dict[str, Callable[[Fold], Forecast]] = {
         "mean": each.predict_mean,
         "moments": each.predict_moments,
         "ols": partial(each.predict_least_squares, env=env),
+        "reml": partial(each.predict_likelihood, reml=True, solver=solver, seed=seed),
+        "ml": partial(each.predict_likelihood, reml=False, solver=solver, seed=seed),
     }
-    parts = []
+    if family is not None:
+        forecasters["glmm"] = partial(each.predict_generalized, family=family, solver=solver, seed=seed)
+    parts, categories = [], categories_of(design)
     for index, label in enumerate(split.labels):
-        fold = Fold(design, split.rows(index))
-        limits = (fold.train.y.min(), fold.train.y.max()) if bounds is None else bounds
-        predicted: dict[str, Array] = {}
-        intervals: dict[str, Array] = {}
+        fold = Fold(design, split.rows(index), categories)
+        forecasts: dict[str, Forecast] = {}
         # REML and ML run first: they count the rows on each pair of levels, which moments then reuse.
         for method in sorted({*methods} - {*skipped}, key=METHODS.index, reverse=True):
             try:
-                if method in plain:
-                    values = plain[method](fold)
-                else:
-                    values, margin = each.predict_likelihood(fold, method == "reml", solver, seed)
-                    intervals[method] = values[:, None] + margin.half_width(alpha)[:, None] * [-1, 1]
+                forecasts[method] = forecasters[method](fold)
             except MixedrecError as error:
                 skipped[method] = f"In fold {label}: {error}"
-            else:
-                predicted[method] = clip(values, limits)
-        predicted = {method: predicted[method] for method in methods if method in predicted}
-        if not predicted:
+        if not forecasts:
             reasons = " ".join(f"{method}: {reason}" for method, reason in skipped.items())
             raise MixedrecError(f"No method could be fitted. {reasons}")
-        parts.append(HeldOut(fold.test_at, fold.test.y, fold.known, fold.counts, predicted, intervals))
-        del fold
-    return CrossValidation(design, split, HeldOut.join(parts), skipped, alpha)
+        parts.append(HeldOut.of(fold, {m: forecasts[m] for m in methods if m in forecasts}, bounds, alpha))
+        del fold, forecasts
+    return CrossValidation(design, split, HeldOut.join(parts), skipped, alpha, categories)

@@ -2,31 +2,56 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
+from scipy import special
 
 from mixedrec import estimators
 from mixedrec.errors import MixedrecError
 from mixedrec.estimators.error_sources import fixed_loadings, variance_errors
 from mixedrec.estimators.predictor import linear_predictor
 from mixedrec.estimators.uncertainty import Margin
-from mixedrec.formula import Spec, parse, quote
+from mixedrec.formula import Design, Spec, parse, quote
 from mixedrec.inference.contrasts import tester_for
 from mixedrec.inference.fit import MixedFit
 from mixedrec.ratings.factors import is_intercept
+from mixedrec.ratings.forecasts import Forecast, family_chances, normal_chances
 from mixedrec.ratings.splits import Fold
-from mixedrec.solver import Array, fit_for_prediction, fit_moments
+from mixedrec.solver import (
+    Array,
+    Binomial,
+    Discrete,
+    NegativeBinomial,
+    Poisson,
+    Posterior,
+    Problem,
+    fit_for_prediction,
+    fit_generalized,
+    fit_moments,
+)
 
 # With more levels in every factor, allowing for the variances' errors adds under 0.6 points of coverage,
 # which does not repay its cost in each fold.
 _FEW_LEVELS = 50
 
 
-def why_not(method: str, spec: Spec) -> str | None:
+def why_not(method: str, design: Design) -> str | None:
     """Say why a method cannot fit the formula, if that is plain from the formula alone."""
+    spec, coding = design.spec, design.spec.response_coding
+    if method == "glmm" and coding.kind == "number":
+        return 'It needs a family, such as family="ordinal".'
+    if (
+        method not in ("mean", "glmm")
+        and coding.kind != "number"
+        and (spec.offsets.width or not coding.values)
+    ):
+        return "It has no link, so it cannot fit counts, trials, or an offset on the link scale."
     for factor in spec.random if method in ("moments", "ols") else ():
+        if factor.is_sparse:
+            return f"It fits one effect per level, and {factor.name} gives a row several effects."
         if not is_intercept(factor):
             return f"It fits one effect per level, and {factor.name} has a random slope."
         if method == "ols" and len(factor.keys) != 1:
@@ -42,40 +67,80 @@ def least_squares_formula(spec: Spec) -> str:
     return f"{parsed.response} ~ {parsed.fixed} + {' + '.join(dummies)}"
 
 
-def predict_mean(fold: Fold) -> Array:
-    return np.full(len(fold.test), np.average(fold.train.y, weights=fold.train.weights))
+def predict_mean(fold: Fold) -> Forecast:
+    """Forecast every row alike: by the training rows' shares of the categories, or their mean and spread."""
+    train, test, categories = fold.train, fold.test, fold.categories
+    if categories is None and fold.design.spec.response_coding.kind != "number":
+        return _common_rate(fold)
+    mean = np.full(len(test), np.average(train.y, weights=train.weights))
+    if categories is None:
+        variance = np.mean((train.y - mean[0]) ** 2 * (1 if train.weights is None else train.weights))
+        variances = np.full(len(test), variance) / (1 if test.weights is None else test.weights)
+        return Forecast(mean, normal_chances(mean, variances, None))
+    totals = np.bincount(categories.searchsorted(train.y), train.weights, len(categories))
+    with np.errstate(divide="ignore"):
+        logs = np.log(totals / totals.sum())
+    return Forecast(mean, lambda y, at: logs[categories.searchsorted(y)])
 
 
-def predict_moments(fold: Fold) -> Array:
+def _common_rate(fold: Fold) -> Forecast:
+    """Forecast trials by the overall share, and counts by the overall rate and its overdispersion."""
+    train, test = fold.train, fold.test
+    family: Discrete = Binomial()
+    if train.trials is not None:
+        share = np.average(train.y, weights=train.trials * (1 if train.weights is None else train.weights))
+        linear = np.full(len(test), special.logit(np.clip(share, 1e-12, 1 - 1e-12)))
+    else:
+        exposure, ahead = (np.zeros(len(r)) if r.offset is None else r.offset for r in (train, test))
+        average = partial(np.average, weights=train.weights)
+        rate = max(average(train.y), 1e-12) / average(np.exp(exposure))
+        expected, linear = rate * np.exp(exposure), np.log(rate) + ahead
+        excess = average((train.y - expected) ** 2 - expected) / average(expected**2)
+        family = NegativeBinomial(dispersion=1 / excess) if excess > 1e-6 else Poisson()
+    return Forecast(family.mean(linear), family_chances(family, linear, np.zeros(len(test)), test))
+
+
+def predict_moments(fold: Fold) -> Forecast:
     found = fit_moments(fold.problem)
-    return _predict(fold, found.beta, [effects[:, None] for effects in found.effects])
+    return Forecast(_predict(fold, fold.problem, found.beta, [effects[:, None] for effects in found.effects]))
 
 
-def predict_least_squares(fold: Fold, env: Any) -> Array:
+def predict_least_squares(fold: Fold, env: Any) -> Forecast:
     formula = least_squares_formula(fold.design.spec)
     found = estimators.ols(formula, fold.train_table, weights=fold.train.weights, eval_env=env).fit()
     predicted = np.asarray(found.predict(fold.test_table, unseen="mean"))
     if not np.isfinite(predicted).all():
         raise MixedrecError("Least squares has no prediction for some test rows.")
-    return predicted
+    return Forecast(predicted)
 
 
-def predict_likelihood(fold: Fold, reml: bool, solver: str, seed: int) -> tuple[Array, Margin]:
-    """Return the predictions, and the margins of new observations about them."""
+def predict_likelihood(fold: Fold, reml: bool, solver: str, seed: int) -> Forecast:
     problem, test = fold.problem, fold.test
     found = fit_for_prediction(problem, reml, solver, seed)
     fit = MixedFit(fold.design, problem, found)
-    linear = _predict(fold, found.beta, found.effects)
+    linear = _predict(fold, problem, found.beta, found.effects)
     variance = fit.posterior.prediction_variance(test) + fit.family.noise_variance(linear, test.weights)
     margin = Margin(variance)
     if min(factor.n_levels for factor in problem.factors) <= _FEW_LEVELS:
         errors = variance_errors(fit, tester_for(fit, "satterthwaite"))
         loadings = fixed_loadings(fit, test)
         (margin,) = errors.margins(test, loadings, [variance], found.covariances, problem.sums.counts)
-    return fit.family.mean(linear), margin
+    return Forecast(linear, normal_chances(linear, variance, fold.categories), margin.half_width)
 
 
-def _predict(fold: Fold, kept_beta: Array, effects: Sequence[Array]) -> Array:
+def predict_generalized(
+    fold: Fold, family: Callable[[Problem], Discrete], solver: str, seed: int
+) -> Forecast:
+    """`family` gives the distribution from which the fit of a problem starts."""
+    problem = Problem(fold.train, fold.factors, fold.design.spec.response, linked=True)
+    found = fit_generalized(problem, family(problem), solver=solver, seed=seed, quick=True)
+    linear = _predict(fold, problem, found.beta, found.effects)
+    variance = Posterior(found.working, found).prediction_variance(fold.test)
+    mean = found.family.mean(linear, variance)
+    return Forecast(mean, family_chances(found.family, linear, variance, fold.test))
+
+
+def _predict(fold: Fold, problem: Problem, kept_beta: Array, effects: Sequence[Array]) -> Array:
     beta = np.zeros(fold.test.x.shape[1])
-    beta[fold.problem.scaling.kept] = kept_beta
+    beta[problem.scaling.kept] = kept_beta
     return linear_predictor(fold.test, beta, effects)

@@ -6,7 +6,7 @@ sum is taken as sum_users (sum d)^2 + sum_items (sum d)^2 - sum d^2, and never l
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -15,9 +15,11 @@ import pandas as pd
 from scipy import special
 
 from mixedrec.errors import MixedrecError
+from mixedrec.estimators.predictor import Bounds, clip
 from mixedrec.formula import Design
 from mixedrec.ratings.factors import codes_of, main_factors
-from mixedrec.ratings.splits import Split
+from mixedrec.ratings.forecasts import BINS, Forecast, log_losses, tally
+from mixedrec.ratings.splits import Fold, Split
 from mixedrec.solver import Array, Codes
 from mixedrec.text import list_names
 
@@ -27,7 +29,10 @@ _COUNT_LABELS = ["0", "1", "2-4", "5-9", "10-19", "20-49", "50-99", "100-999", "
 
 @dataclass(frozen=True, eq=False)
 class HeldOut:
-    """Test rows: their positions in the design, and arrays by factor (`counts`) or by method."""
+    """Test rows: their positions in the design, and arrays by factor (`counts`) or by method.
+
+    `tallies` are those of `tally`, with a first axis for the folds.
+    """
 
     at: np.ndarray
     observed: Array
@@ -35,6 +40,24 @@ class HeldOut:
     counts: dict[str, Codes]
     predicted: dict[str, Array]
     intervals: dict[str, Array]
+    losses: dict[str, Array]
+    tallies: dict[str, Array]
+
+    @classmethod
+    def of(cls, fold: Fold, forecasts: Mapping[str, Forecast], bounds: Bounds, alpha: float) -> HeldOut:
+        train, test = fold.train, fold.test
+        held = cls(fold.test_at, test.y, fold.known, fold.counts, {}, {}, {}, {})
+        if bounds is None and fold.design.spec.response_coding.kind != "count":  # Counts have no ceiling.
+            bounds = (0, 1) if train.trials is not None else (train.y.min(), train.y.max())
+        for method, found in forecasts.items():
+            held.predicted[method] = clip(found.mean, bounds)
+            if found.half_width is not None:
+                held.intervals[method] = found.mean[:, None] + found.half_width(alpha)[:, None] * [-1, 1]
+            if found.log_chance is not None:
+                held.losses[method] = log_losses(found.log_chance, test, len(train))
+                if fold.categories is not None:
+                    held.tallies[method] = tally(found.log_chance, test, fold.categories)[None]
+        return held
 
     @classmethod
     def join(cls, parts: Sequence[HeldOut]) -> HeldOut:
@@ -42,7 +65,7 @@ class HeldOut:
         arrays = (np.concatenate([getattr(p, name) for p in parts]) for name in ("at", "observed", "known"))
         keyed = (
             {key: np.concatenate([getattr(p, name)[key] for p in parts]) for key in getattr(parts[-1], name)}
-            for name in ("counts", "predicted", "intervals")
+            for name in ("counts", "predicted", "intervals", "losses", "tallies")
         )
         return cls(*arrays, *keyed)  # type: ignore[arg-type]
 
@@ -56,14 +79,27 @@ class CrossValidation:
         The reason why each method was left out.
     by : str
         How the rows were split.
+    criterion : {"rmse", "log_loss"}
+        What `best`, `tied` and `winner` go by: the log loss if there is a family.
+    categories : array or None
+        The responses whose probabilities were scored. None for counts, shares and measurements.
     n_folds, n_test, n_unseen, n_dropped : int
         ``n_unseen`` counts the test rows with an ID or category that their training rows lack.
     """
 
     def __init__(
-        self, design: Design, split: Split, held: HeldOut, skipped: dict[str, str], alpha: float
+        self,
+        design: Design,
+        split: Split,
+        held: HeldOut,
+        skipped: dict[str, str],
+        alpha: float,
+        categories: Array | None,
     ) -> None:
-        self._design, self._split, self._held = design, split, held
+        self._design, self._split, self._held, self.categories = design, split, held, categories
+        self.criterion = (
+            "log_loss" if held.losses and design.spec.response_coding.kind != "number" else "rmse"
+        )
         self.skipped, self.alpha, self.by, self.n_folds = skipped, alpha, split.by, len(split.labels)
         self.n_test, self.n_unseen, self.n_dropped = len(held.at), int((~held.known).sum()), design.n_dropped
         weights = np.ones(self.n_test) if design.rows.weights is None else design.rows.weights[held.at]
@@ -89,8 +125,8 @@ class CrossValidation:
 
     @cached_property
     def best(self) -> str:
-        """The method with the lowest RMSE, however small its lead. See `winner`."""
-        return min(self._held.predicted, key=lambda method: self._shares @ self._errors(method) ** 2)
+        """The method that is lowest by the `criterion`, however small its lead. See `winner`."""
+        return str(self.summary[self.criterion].idxmin())
 
     def _losses(self, method: str) -> tuple[float, Array, Array]:
         """Return the RMSE, each row's first-order effect on it, and the absolute errors."""
@@ -100,9 +136,13 @@ class CrossValidation:
 
     @cached_property
     def summary(self) -> pd.DataFrame:
-        """A row per method. ``*_diff`` is the excess over `best`, and its SE is that of paired rows."""
+        """A row per method. ``*_diff`` is the excess over the lowest, and its SE is that of paired rows.
+
+        Methods that give no probabilities have no ``log_loss`` or ``calibration_error``.
+        """
         held, rows = self._held, {}
-        best_rmse, best_effects, best_errors = self._losses(self.best)
+        closest = min(held.predicted, key=lambda method: self._shares @ self._errors(method) ** 2)
+        best_rmse, best_effects, best_errors = self._losses(closest)
         for method in held.predicted:
             rmse, effects, errors = self._losses(method)
             row = rows[method] = {"rmse": rmse, "rmse_se": self._se(effects)}
@@ -117,14 +157,73 @@ class CrossValidation:
             if method in held.intervals:
                 lower, upper = held.intervals[method].T
                 row["coverage"] = np.mean((lower <= held.observed) & (held.observed <= upper))
+            row |= self._probability_scores(method)
         return pd.DataFrame.from_dict(rows, orient="index").rename_axis("method")
+
+    def _probability_scores(self, method: str) -> dict[str, float]:
+        names = ("log_loss", "log_loss_se", "log_loss_diff", "log_loss_diff_se", "calibration_error")
+        if (losses := self._held.losses.get(method)) is None:
+            return dict.fromkeys(names, np.nan)
+        excess = losses - min(self._held.losses.values(), key=lambda rival: self._shares @ rival)
+        table = self.calibration(method)
+        gap = np.average(abs(table["observed"] - table["predicted"]), weights=table["weight"])
+        values = self._shares @ losses, self._se(losses), self._shares @ excess, self._se(excess), gap
+        return dict(zip(names, map(float, values), strict=True))
+
+    def calibration(self, method: str | None = None) -> pd.DataFrame:
+        """Set what a method predicted beside what was observed, in bins of the prediction.
+
+        Parameters
+        ----------
+        method : str, optional
+            By default the one with the lowest log loss.
+
+        Returns
+        -------
+        DataFrame
+            The rows ``n``, their total ``weight``, and the mean ``predicted`` and ``observed``. With
+            `categories`, these are each category's probability and frequency, in bins a tenth wide.
+            Otherwise they are mean responses, in up to ten bins of equal size.
+        """
+        held, coding = self._held, self._design.spec.response_coding
+        method = (
+            min(held.losses, key=lambda m: self._shares @ held.losses[m], default=None)
+            if method is None
+            else method
+        )
+        if method not in held.losses:
+            raise MixedrecError(f"{method} gives no probabilities. Choose from {list_names(held.losses)}.")
+        if self.categories is None:
+            predicted = held.predicted[method]
+            bins = np.quantile(predicted, np.arange(1, BINS) / BINS).searchsorted(predicted)
+            weights = self._shares * self.n_test
+            terms = (None, weights, weights * predicted, weights * held.observed)
+            sums, index = (
+                np.array([np.bincount(bins, own, BINS) for own in terms]),
+                pd.Index(range(BINS), name="bin"),
+            )
+        else:
+            sums = held.tallies[method].sum(axis=0).reshape(4, -1)
+            labels = list(coding.labels or self.categories)
+            index = pd.MultiIndex.from_product([labels, range(BINS)], names=["category", "bin"])
+        n, weight, expected, observed = sums[:, sums[0] > 0]
+        columns = {"n": n.astype(int), "weight": weight, "predicted": expected / weight}
+        return pd.DataFrame(columns | {"observed": observed / weight}, index[sums[0] > 0])
+
+    def log_loss_gain(self, method: str, over: str) -> tuple[float, float]:
+        """Return by how much one method's log loss is below another's, and the standard error of that."""
+        for name in {method, over} - set(self._held.losses):
+            raise MixedrecError(f"{name} has no log loss. Choose from {list_names(self._held.losses)}.")
+        gains = self._held.losses[over] - self._held.losses[method]
+        return float(self._shares @ gains), self._se(gains)
 
     @cached_property
     def tied(self) -> list[str]:
-        """The methods whose RMSE is within the noise of the best (a paired 5% test), the best first."""
-        summary = self.summary.sort_values("rmse")
+        """The methods that are within the noise of the best (a paired 5% test), the best first."""
+        summary = self.summary.sort_values(self.criterion)
+        score, excess, se = (summary[self.criterion + part] for part in ("", "_diff", "_diff_se"))
         quantile = special.stdtrit(max(min([self.n_test, *self._sizes]) - 1, 1), 0.975)
-        return list(summary.index[summary.rmse_diff <= quantile * summary.rmse_diff_se + 1e-9 * summary.rmse])
+        return list(summary.index[excess <= quantile * se + 1e-9 * abs(score)])
 
     @property
     def winner(self) -> str | None:
@@ -142,6 +241,7 @@ class CrossValidation:
         columns |= {f"n_{name}": counts for name, counts in held.counts.items()} | held.predicted
         for method, limits in held.intervals.items():
             columns[f"{method}_lower"], columns[f"{method}_upper"] = limits.T
+        columns |= {f"{method}_log_loss": losses for method, losses in held.losses.items()}
         return pd.DataFrame(columns, index=self._design.index[held.at]).take(held.at.argsort())
 
     def by_count(self, group: str) -> pd.DataFrame:
@@ -157,5 +257,8 @@ class CrossValidation:
         return pd.DataFrame(columns, index=pd.Index(_COUNT_LABELS, name=f"n_{group}")[n > 0])
 
     def __repr__(self) -> str:
-        table = self.summary[["rmse", "mae", "rmse_diff", "rmse_diff_se", "coverage"]].round(4)
-        return "\n".join([str(table), *(f"{m} is left out. {why}" for m, why in self.skipped.items())])
+        shown = ["rmse", "mae", "rmse_diff", "rmse_diff_se", "coverage", "log_loss"]
+        if self.criterion == "log_loss":
+            shown = ["log_loss", "log_loss_diff", "log_loss_diff_se", "calibration_error", "rmse"]
+        table = self.summary[shown].round(4).to_string()
+        return "\n".join([table, *(f"{m} is left out. {why}" for m, why in self.skipped.items())])

@@ -14,7 +14,7 @@ from mixedrec.errors import MixedrecError
 from mixedrec.formula import Design, Spec
 from mixedrec.formula.table import Table, as_table, is_sequence
 from mixedrec.ratings.factors import codes_of, require_count, user_and_item
-from mixedrec.solver import Codes, Factor, Membership, Problem, Rows
+from mixedrec.solver import Array, Codes, Factor, Membership, Problem, Rows
 
 TIME_NAMES = ("timestamp", "time", "date", "datetime")
 
@@ -115,8 +115,8 @@ def _by_time(times: pd.Series, count: int, holdout: float | None) -> Codes:
 class Fold:
     """Training and test rows. Transforms such as ``center`` learn from the training rows alone."""
 
-    def __init__(self, design: Design, rows: tuple[np.ndarray, np.ndarray]) -> None:
-        self.design, (self.train_at, self.test_at) = design, rows
+    def __init__(self, design: Design, rows: tuple[np.ndarray, np.ndarray], categories: Array | None) -> None:
+        self.design, (self.train_at, self.test_at), self.categories = design, rows, categories
         self.train, self.test = design.rows[self.train_at], design.rows[self.test_at]
         if design.spec.stateful:
             spec = design.spec.unlearned()
