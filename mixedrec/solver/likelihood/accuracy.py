@@ -12,7 +12,7 @@ import numpy as np
 from scipy import special
 
 from mixedrec.solver.inverse.system import Probing
-from mixedrec.solver.likelihood.newton import SECANT_REGION, Step
+from mixedrec.solver.likelihood.newton import Step
 from mixedrec.solver.problem.problem import Problem
 from mixedrec.solver.rows import Array
 
@@ -61,8 +61,9 @@ class Accuracy:
         An iterative solve that takes the last step, where the final stage's factorisation is too costly.
     lands
         False leaves the last step to the caller.
-    secant_region
-        The decrement below which steps correct the information.
+    learns_early
+        Whether short steps correct the information even many standard errors from the optimum, as they must
+        where it is only roughly right.
     """
 
     final: Stage
@@ -71,7 +72,7 @@ class Accuracy:
     affordable_probes: int | None = None
     landing: Probing | None = None
     lands: bool = True
-    secant_region: float = SECANT_REGION
+    learns_early: bool = False
 
 
 def probing_for(problem: Problem, count: int, seed: int, tolerance: float) -> Probing:
@@ -135,7 +136,9 @@ def by_messages(problem: Problem, seed: int, quick: bool) -> Accuracy | None:
         return None
     if quick:
         return Accuracy(Stage(Probing((), seed, 1e-4), _one_step_reach(problem) / 8))
-    return Accuracy(Stage(Probing((), seed, 1e-5), ONE_ITERATIVE_STEP))
+    # The Hessian is taken before the last step, which must thus move no variance by much over 1%.
+    decrement = np.clip(min(factor.n_levels for factor in problem.factors) / 8000, ONE_ITERATIVE_STEP, 0.25)
+    return Accuracy(Stage(Probing((), seed, 1e-5), float(decrement)))
 
 
 def from_nearby(accuracy: Accuracy, probing: Probing | None = None) -> Accuracy:

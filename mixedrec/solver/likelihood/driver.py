@@ -90,7 +90,7 @@ def optimise(
             parameters,
             weight,
             decrement,
-            secant_region=accuracy.secant_region,
+            learns_early=accuracy.learns_early,
             known=known,
             on_step=progress,
         )

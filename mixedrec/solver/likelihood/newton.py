@@ -24,7 +24,8 @@ MOST_STEPS = 200
 _MOST_HALVINGS = 25
 _MOST_GROWTH = 4.0
 _MOST_EXTRA_CHANGE = 2.0
-SECANT_REGION = 2.0
+# Secant updates need a nearly quadratic deviance: a small decrement, or a step of a small share of the root.
+_SECANT_DECREMENT, _SECANT_SHARE = 2.0, 0.15
 _ROUNDING = 1e-11
 
 
@@ -65,6 +66,15 @@ class Step:
     change: Array | float = 0.0
     extra_change: Array | float = 0.0
     escape: Array | float = 0.0
+
+    @property
+    def share(self) -> float:
+        """The largest change in an extra, or in a column of the root beside its length."""
+        lengths = np.linalg.norm(self.root, axis=0)
+        changes = np.linalg.norm(self.change + 0 * self.root, axis=0) / np.where(
+            self.at_boundary, np.inf, lengths + 1e-300
+        )
+        return float(np.max(abs(np.append(changes, self.extra_change))))
 
     def at(self, t: float) -> Array:
         return self._vector(self.root + t * self.change, t)
@@ -189,7 +199,7 @@ def minimise(
     tolerance: float,
     *,
     correction: Array | None = None,
-    secant_region: float = SECANT_REGION,
+    learns_early: bool = False,
     known: Sequence[PointT] = (),
     on_step: Callable[[float], object] | None = None,
 ) -> Descent[PointT]:
@@ -213,7 +223,7 @@ def minimise(
                 break
             correction = none
             continue
-        near = step.decrement < secant_region
+        near = step.decrement < _SECANT_DECREMENT or (learns_early and step.share < _SECANT_SHARE)
         correction = _secant(point, found, correction) if near else none
         point = found
     return Descent(point, step, False, n_steps, correction)

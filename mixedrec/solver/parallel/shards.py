@@ -13,6 +13,8 @@ from mixedrec.solver.parallel.threads import cores, in_threads
 from mixedrec.solver.rows import Codes, Rows
 
 _ROWS_WORTH_A_THREAD = 150_000
+# Rows that are moved whole are reweighted many times, with far more work for each.
+_SWEPT_ROWS_WORTH_A_THREAD = 25_000
 _MOST_ROWS_PER_SHARD = 8_000_000
 _CELLS_PER_PIECE = 2**17
 
@@ -93,6 +95,10 @@ class ThreadShards:
         return ThreadShards(self.map(function, *shared, each=each))
 
 
+def _threads_for(rows: Rows, worthwhile: int) -> int:
+    return max(min(cores(), len(rows) // worthwhile), 1)
+
+
 class LocalRows(ThreadShards):
     """Rows in memory, as one view per core."""
 
@@ -100,7 +106,7 @@ class LocalRows(ThreadShards):
 
     def __init__(self, rows: Rows) -> None:
         self.rows = rows
-        parts = max(min(cores(), len(rows) // _ROWS_WORTH_A_THREAD), 1)
+        parts = _threads_for(rows, _ROWS_WORTH_A_THREAD)
         cuts = [len(rows) * part // parts for part in range(parts + 1)]
         super().__init__([rows] if parts == 1 else [rows[a:b] for a, b in pairwise(cuts)])
 
@@ -108,7 +114,7 @@ class LocalRows(ThreadShards):
         return LocalRows, (self.rows,)
 
     def by_level(self, factor: int, counts: Codes, whole: bool = False) -> tuple[Shards, list[int]]:
-        threads = len(self.items)
+        threads = _threads_for(self.rows, _SWEPT_ROWS_WORTH_A_THREAD) if whole else len(self.items)
         bounds = level_bounds(counts, threads * -(-len(self.rows) // (threads * _MOST_ROWS_PER_SHARD)))
         return ThreadShards([self.rows] * (len(bounds) - 1)), bounds
 

@@ -38,7 +38,9 @@ from mixedrec.solver.rows import Array, Codes, Rows
 # A fit takes tens of solves, so the exact solver must be this many times as quick as for a Gaussian one.
 _SOLVES_PER_FIT = 100
 # A difference spans this many standard errors, or on large data this share of the parameter.
-_LEAST_DIFFERENCE, _DIFFERENCE_SHARE = 0.02, 0.005
+_LEAST_DIFFERENCE, _DIFFERENCE_SHARE = 0.02, 0.008
+_DIFFERENCE_ERROR = 0.01
+_MOST_ERROR = 0.015
 _CHECKING_PROBES = 8
 
 
@@ -99,10 +101,13 @@ def fit_generalized(
         solver = choose_solver(problem, solver, _SOLVES_PER_FIT)
         check_identified(problem, isinstance(family, Categorical) and not problem.rows.sum(_has_trials))
         run = _Run(Sweeper(problem, family, by_quadrature), solver, seed, quick, progress)
-        best = run.from_start(_rough_variances(run.sweeper) if start is None else start.relative)
+        pack = run.sweeper.parameters.pack
+        best = run.from_start(
+            _rough_start(run.sweeper) if start is None else np.append(pack(start.relative), family.extras)
+        )
         for other in () if quick or start else other_starts(_point_of(best), False, False):
             with suppress(MixedrecError):
-                rival = run.from_start(other)
+                rival = run.from_start(np.append(pack(other), best.family.extras))
                 gain, error = 2 * (rival.llf - best.llf), 1e-4
                 if best.llf_se:
                     gain, error = deviance_difference(_point_of(best), _point_of(rival))
@@ -123,8 +128,8 @@ def _point_of(estimates: Estimates) -> Point:
     return estimates.point
 
 
-def _rough_variances(sweeper: Sweeper) -> Array:
-    """Return a diagonal G from how far the levels' scores spread beyond what the first sites expect."""
+def _rough_start(sweeper: Sweeper) -> Array:
+    """Return a start with a diagonal G, from how much more the levels' scores spread than sites expect."""
     sums, variances = sweeper.problem.sums, []
     combination = np.append(-np.linalg.lstsq(sums.tt[:-1, :-1], sums.tt[:-1, -1])[0], 1)
     for zz, zt in zip(sums.zz, sums.zt, strict=True):
@@ -132,7 +137,13 @@ def _rough_variances(sweeper: Sweeper) -> Array:
         excess = (zt @ combination) ** 2 / np.maximum(weight, 1e-300) - (weight > 0)
         variances.append(excess.sum(axis=0) / np.maximum(weight.sum(axis=0), 1e-300))
     found = np.concatenate(variances)[: sweeper.parameters.width]
-    return np.diag(np.clip(found, np.minimum(0.1 / sweeper.level_weight, 0.5), 4))
+    found, family = np.clip(found, np.minimum(0.1 / sweeper.level_weight, 0.5), 4), sweeper.family
+    extras = family.extras
+    if isinstance(family, Categorical):
+        # The first sites took the effects for part of the noise, which shrinks the whole latent scale.
+        growth = 1 / max(1 - found.sum() / float(family.noise_variance(0.0, None)), 0.3)
+        found, extras = np.minimum(found * growth, 4), extras + np.log(growth) / 2
+    return np.append(sweeper.parameters.pack(np.diag(found)), extras)
 
 
 @dataclass
@@ -143,9 +154,8 @@ class _Run:
     quick: bool
     progress: Progress
 
-    def from_start(self, relative: Array) -> GeneralizedEstimates:
+    def from_start(self, start: Array) -> GeneralizedEstimates:
         sweeper = self.sweeper
-        start = np.concatenate([sweeper.parameters.pack(relative), sweeper.family.extras])
         try:
             optimum, likelihood = self._optimise(start)
             if not optimum.converged:
@@ -156,7 +166,7 @@ class _Run:
             if not self.quick:
                 root = _covariance_root(likelihood, optimum.point)
             vector = optimum.descent.step.landing() if optimum.converged else optimum.point.vector
-            sweeper.settle(vector, likelihood.probing, likelihood.wanted)
+            sweeper.settle(vector, likelihood.probing, likelihood.wanted, near=optimum.point)
             return self._estimates(vector, likelihood.probing, root, optimum.converged)
         except (ConvergenceError, np.linalg.LinAlgError) as error:
             sweeper.check_separation()
@@ -185,8 +195,10 @@ class _Run:
 
     def _descend(self, start: Array | Settled, schedule: Accuracy) -> tuple[Optimum[Settled], SiteLikelihood]:
         probing = schedule.final.probing and replace(schedule.final.probing, counts=())
-        likelihood = SiteLikelihood(self.sweeper, 0.2 * np.sqrt(schedule.final.decrement / 2), probing)
-        schedule = replace(schedule, lands=False, secant_region=np.inf)
+        likelihood = SiteLikelihood(
+            self.sweeper, min(0.2 * np.sqrt(schedule.final.decrement / 2), _MOST_ERROR), probing
+        )
+        schedule = replace(schedule, lands=False, learns_early=True)
         return optimise(likelihood, start, schedule, self.progress), likelihood
 
     def _probes_agree(self, optimum: Optimum[Settled], likelihood: SiteLikelihood) -> bool:
@@ -255,13 +267,13 @@ def _covariance_root(likelihood: SiteLikelihood, point: Settled) -> Array:
     spans = np.maximum(_DIFFERENCE_SHARE * sizes * precision, _LEAST_DIFFERENCE)
     free = np.flatnonzero(curvature > 1e-4 * precision**2)
     changes = np.zeros((sweeper.origin.n_fixed + parameters.length, parameters.length))
-    if len(free):
-        base = sweeper.settle(point.vector, likelihood.probing, 0.005 * spans[free].min())
+    base, wanted = point, _DIFFERENCE_ERROR * spans[free].min(initial=np.inf)
+    if point.error > wanted or point.trace_samples:
+        base = sweeper.settle(point.vector, likelihood.probing, wanted, near=point)
     for j in free:
         step = min(spans[j] / precision[j], 0.2 * sizes[j] + _LEAST_DIFFERENCE)
-        moved = sweeper.settle(
-            point.vector + step * chart.jacobian[:, j], likelihood.probing, 0.005 * spans[j]
-        )
+        vector = point.vector + step * chart.jacobian[:, j]
+        moved = sweeper.settle(vector, likelihood.probing, _DIFFERENCE_ERROR * spans[j], near=point)
         changes[:, j] = np.concatenate([moved.beta - base.beta, moved.gradient - base.gradient]) / step
     follows, hessian = changes[: -parameters.length], chart.jacobian.T @ changes[-parameters.length :]
     root = covariance_root((hessian + hessian.T) / 2 + chart.bending)

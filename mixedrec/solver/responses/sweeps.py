@@ -31,6 +31,7 @@ from mixedrec.solver.rows import Array, Rows
 _MOST_SWEEPS = 400
 # Far from the optimum, an evaluation may be off by this share of the distance left.
 _SHARE_OF_DISTANCE = 0.05
+_FAR_FROM_OPTIMUM = 0.5
 _LEAST_DAMPING = 0.1
 # Information below this, about a combination of the orthonormal fixed columns, may be on its way to zero.
 _SUSPECT_INFORMATION = 1e-3
@@ -38,14 +39,18 @@ _SUSPECT_INFORMATION = 1e-3
 
 @dataclass(frozen=True)
 class Settled:
-    """An evaluation. It holds no rows, so that only one set of sites is ever kept."""
+    """An evaluation. It holds no rows, so that only one set of sites is ever kept.
+
+    ``error`` is its estimated distance from the fixed point, in standard errors.
+    """
 
     vector: Array
     gradient: Array
     information: Array
     beta: Array
     trace_samples: list[Array]
-    deviance: None = None
+    error: float = np.inf
+    deviance: float | None = None
 
 
 class Sweep(NamedTuple):
@@ -79,30 +84,54 @@ class Sweeper:
         self.last: Sweep | None = None
         self.n_sweeps, self._damping, self._rate, self._may_be_separated = 0, 1.0, 0.5, True
 
-    def settle(self, vector: Array, probing: Probing | None, wanted: float, share: float = 0.0) -> Settled:
-        """Sweep until within ``wanted`` standard errors of the fixed point, or ``share`` of a Newton step."""
+    def settle(
+        self,
+        vector: Array,
+        probing: Probing | None,
+        wanted: float,
+        share: float = 0.0,
+        near: Settled | None = None,
+    ) -> Settled:
+        """Sweep until within ``wanted`` standard errors of the fixed point, or ``share`` of a Newton step.
+
+        The information is that of a point ``near`` this one, if one is given.
+        """
         check_bounded(self.origin, self.family, self.parameters.matrix(vector))
-        point, change, last_move = None, np.inf, np.empty(0)
-        for count in range(_MOST_SWEEPS):
-            sweep = self.sweep(vector, probing)
-            solution, earlier = sweep.solution, point
-            if earlier is None:
-                information = block_diag(solution.rough_products, sweep.extra_information)
-            point = Settled(vector, sweep.gradient, information, solution.beta, [])
-            if earlier is not None:
-                step = newton_step(point, self.parameters, self.level_weight)
-                moved = np.linalg.solve(solution.fixed_root, point.beta - earlier.beta)
-                moved = np.concatenate([moved, step.response @ (point.gradient - earlier.gradient)])
-                last_change, change = change, float(np.linalg.norm(moved))
-                if count > 1:
-                    self._rate = float(np.clip(change / max(last_change, 1e-300), 0.05, 0.9))
-                if change * self._rate / (1 - self._rate) <= max(wanted, share * np.sqrt(step.decrement / 2)):
-                    return self.with_probes(point, probing)
-                if count > 2 and change > 0.9 * last_change and moved @ last_move < 0:
-                    self._damping = max(0.7 * self._damping, _LEAST_DAMPING)
-                last_move = moved
-            del sweep, solution
+        point = self._evaluate(vector, probing, near)
+        moves: list[Array] = []
+        for _ in range(_MOST_SWEEPS):
+            earlier, point = point, self._evaluate(vector, probing, point)
+            assert self.last is not None
+            step = newton_step(point, self.parameters, self.level_weight)
+            in_beta = np.linalg.solve(self.last.solution.fixed_root, point.beta - earlier.beta)
+            moves.append(np.concatenate([in_beta, step.response @ (point.gradient - earlier.gradient)]))
+            self._follow(moves)
+            error, distance = (
+                np.linalg.norm(moves[-1]) * self._rate / (1 - self._rate),
+                np.sqrt(step.decrement / 2),
+            )
+            if error <= max(wanted, share * distance):
+                # Close to the optimum, the deviance's own error would exceed its fall.
+                known = self.last.solution.system.log_determinant if distance > _FAR_FROM_OPTIMUM else None
+                deviance = None if known is None else known + self.last.rest
+                return self.with_probes(replace(point, error=float(error), deviance=deviance), probing)
         raise ConvergenceError("The approximation of the likelihood did not settle. Try a simpler model.")
+
+    def _evaluate(self, vector: Array, probing: Probing | None, near: Settled | None) -> Settled:
+        sweep = self.sweep(vector, probing)
+        if near is None:
+            information = block_diag(sweep.solution.rough_products, sweep.extra_information)
+        return Settled(
+            vector, sweep.gradient, near.information if near else information, sweep.solution.beta, []
+        )
+
+    def _follow(self, moves: list[Array]) -> None:
+        """Learn the share of an error that a sweep leaves, and damp the sites if they swing."""
+        if len(moves) > 1:
+            rate = np.linalg.norm(moves[-1]) / max(np.linalg.norm(moves[-2]), 1e-300)
+            self._rate = float(np.clip(rate, 0.05, 0.9))
+            if len(moves) > 2 and rate > 0.6 and moves[-1] @ moves[-2] < 0:
+                self._damping = max(0.7 * self._damping, _LEAST_DAMPING)
 
     def with_probes(self, point: Settled, probing: Probing | None) -> Settled:
         """Replace the messages' traces in the last sweep's gradient by probes, if ``probing`` has any."""
