@@ -46,7 +46,6 @@ from mixedrec.solver.rows import (
     entries,
     random_part,
 )
-from mixedrec.solver.simulation import simulate_noise
 
 __all__ = [
     "Array",
@@ -102,7 +101,6 @@ __all__ = [
     "parameters_for",
     "random_part",
     "refit",
-    "simulate_noise",
     "square_root",
     "threads",
     "times",

@@ -155,11 +155,6 @@ class Absorbed:
             total[piece] += rows.multiply(rows @ (left @ (left @ inverse).T)).sum(axis=1)
         return total
 
-    @property
-    def is_cheap(self) -> bool:
-        """Whether `variances` takes no large factorisation."""
-        return self.size <= DENSE_RANK
-
     @cached_property
     def inverse(self) -> Array:
         """The inverse of S + VV'."""

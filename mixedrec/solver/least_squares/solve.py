@@ -159,10 +159,6 @@ class LeastSquares:
         eye = sparse.eye_array(self.width, format="csr")
         return (eye - self.null.T @ eye[self.aliased]).tocsr()
 
-    @property
-    def variances_are_cheap(self) -> bool:
-        return self._absorbed.is_cheap
-
     def variances(self, contrasts: sparse.csr_array) -> Array:
         """Return the variance of each row of ``contrasts @ beta``, over the residual variance."""
         contrasts = contrasts @ self._to_solution

@@ -103,6 +103,7 @@ class Descent(Generic[PointT]):
 class Chart:
     """U, S^2, U' slope U, the derivative of the parameters in D, and the curvature that the chart adds."""
 
+    parameters: Parameters
     axes: Array
     values: Array
     turned_slope: Array
@@ -119,7 +120,20 @@ class Chart:
         jacobian, bending = identity(parameters.length).copy(), np.zeros((parameters.length,) * 2)
         jacobian[theta, theta] = (upper[:, a] * lower[:, b] + upper[:, b] * lower[:, a]) * np.sqrt(values[b])
         bending[theta, theta] = 2 * turned[a][:, a] * parameters.same_column
-        return cls(axes, values, turned, jacobian, bending)
+        return cls(parameters, axes, values, turned, jacobian, bending)
+
+    def moved(self, origin: Evaluation, move: Array) -> Array:
+        """Return the parameters after a move in D and the extras."""
+        root, size = self._root(move), self.parameters.size
+        return np.concatenate([self.parameters.pack(root @ root.T), origin.vector[size:] + move[size:]])
+
+    def gradient(self, point: Evaluation, move: Array) -> Array:
+        """Return the gradient in D and the extras, at the point that ``move`` led to."""
+        turned = 2 * self.axes.T @ self.parameters.slope(point.gradient) @ self._root(move)
+        return np.concatenate([self.parameters.pack(turned), point.gradient[self.parameters.size :]])
+
+    def _root(self, move: Array) -> Array:
+        return self.axes @ (np.diag(np.sqrt(self.values)) + np.tril(self.parameters.matrix(move)))
 
 
 def eigenvalue_precisions(point: Evaluation, parameters: Parameters) -> tuple[Array, Array, Array]:

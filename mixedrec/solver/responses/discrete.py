@@ -170,7 +170,8 @@ class Ordinal(Categorical):
         return np.zeros(len(y))
 
     def bounds(self, y: Array) -> tuple[Codes, Codes]:
-        return y.astype(int) - 1, np.where(y < len(self.thresholds), y, -1).astype(int)
+        codes = y.astype(int)
+        return codes - 1, np.where(codes < len(self.thresholds), codes, -1)
 
     @property
     def values(self) -> dict[str, float]:
@@ -211,7 +212,7 @@ class Poisson(Discrete):
 
     @property
     def table(self) -> tuple[int, Array]:
-        return POISSON, np.zeros((1, 6))
+        return POISSON, np.zeros((1, 1))
 
     def first_guess(self, y: Array, power: Array, overall: float) -> Array:
         return np.log(y + min(overall, 0.5))
@@ -220,7 +221,7 @@ class Poisson(Discrete):
         return np.where(y > 0, 0, -1), np.zeros(len(y), dtype=int)
 
     def log_constant(self, y: Array, trials: Array | None) -> Array | float:
-        return -special.gammaln(y + 1)
+        return special.xlogy(y, y) - y - special.gammaln(y + 1)
 
     def mean(self, linear: Array, variance: Array | float = 0.0) -> Array:
         return np.exp(linear + variance / 2)
@@ -242,7 +243,10 @@ class NegativeBinomial(Poisson):
 
     @property
     def table(self) -> tuple[int, Array]:
-        return NEGATIVE_BINOMIAL, np.full((1, 6), self.dispersion)
+        return NEGATIVE_BINOMIAL, np.full((1, 1), self.dispersion)
+
+    def log_constant(self, y: Array, trials: Array | None) -> Array | float:
+        return -special.gammaln(y + 1)
 
     @property
     def values(self) -> dict[str, float]:

@@ -159,7 +159,8 @@ class _Run:
         try:
             optimum, likelihood = self._optimise(start)
             if not optimum.converged:
-                sweeper.check_separation()
+                sweeper.explain_failure()
+            sweeper.check_bounded()
             if likelihood.probing is not None:
                 require_converged(optimum)
             root: Array = np.zeros((sweeper.origin.n_fixed + len(start), 0))
@@ -169,7 +170,7 @@ class _Run:
             sweeper.settle(vector, likelihood.probing, likelihood.wanted, near=optimum.point)
             return self._estimates(vector, likelihood.probing, root, optimum.converged)
         except (ConvergenceError, np.linalg.LinAlgError) as error:
-            sweeper.check_separation()
+            sweeper.explain_failure()
             raise ConvergenceError(
                 f"The fit of {sweeper.origin.response} did not converge: the data may not determine every "
                 "variance. Try a simpler model."
@@ -261,23 +262,24 @@ def _covariance_root(likelihood: SiteLikelihood, point: Settled) -> Array:
     """
     sweeper, parameters = likelihood.sweeper, likelihood.parameters
     chart = Chart.at(point, parameters)
-    curvature = np.vecdot(chart.jacobian.T @ point.information, chart.jacobian.T) / 2
+    curvature = abs(np.vecdot(chart.jacobian.T @ point.information, chart.jacobian.T)) / 2
     precision = np.sqrt(curvature + abs(chart.bending.diagonal()) / 2 + 1e-300)
     sizes = np.append(np.sqrt(chart.values[parameters.columns]), np.ones(len(parameters.extras)))
     spans = np.maximum(_DIFFERENCE_SHARE * sizes * precision, _LEAST_DIFFERENCE)
     free = np.flatnonzero(curvature > 1e-4 * precision**2)
-    changes = np.zeros((sweeper.origin.n_fixed + parameters.length, parameters.length))
     base, wanted = point, _DIFFERENCE_ERROR * spans[free].min(initial=np.inf)
     if point.error > wanted or point.trace_samples:
         base = sweeper.settle(point.vector, likelihood.probing, wanted, near=point)
+    follows, hessian = np.zeros((len(point.beta), parameters.length)), np.diag(chart.bending.diagonal())
     for j in free:
         step = min(spans[j] / precision[j], 0.2 * sizes[j] + _LEAST_DIFFERENCE)
-        vector = point.vector + step * chart.jacobian[:, j]
-        moved = sweeper.settle(vector, likelihood.probing, _DIFFERENCE_ERROR * spans[j], near=point)
-        changes[:, j] = np.concatenate([moved.beta - base.beta, moved.gradient - base.gradient]) / step
-    follows, hessian = changes[: -parameters.length], chart.jacobian.T @ changes[-parameters.length :]
-    root = covariance_root((hessian + hessian.T) / 2 + chart.bending)
-    return np.concatenate([follows, chart.jacobian]) @ root
+        move = step * (np.arange(parameters.length) == j)
+        moved = sweeper.settle(
+            chart.moved(point, move), likelihood.probing, _DIFFERENCE_ERROR * spans[j], near=point
+        )
+        follows[:, j] = (moved.beta - base.beta) / step
+        hessian[free, j] = (chart.gradient(moved, move) - chart.gradient(base, 0 * move))[free] / step
+    return np.concatenate([follows, chart.jacobian]) @ covariance_root((hessian + hessian.T) / 2)
 
 
 def _distinct(rows: Rows) -> tuple[Array, Codes]:

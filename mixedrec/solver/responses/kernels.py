@@ -34,6 +34,7 @@ _NODES, _LOG_WEIGHTS, _FIRST_NODE = normal_grids((3, 7, 15, 41, 101), 1)
 _WEIGHTS = np.exp(_LOG_WEIGHTS)
 # A site's precision is kept above this share of its slope, so that its working response stays finite.
 _LEAST_PRECISION = 1e-8
+_LARGE_COUNT = 100.0
 
 # The log of a factor and the rest of p(y | eta); the slope and minus the curvature of log p in eta; and its
 # slopes in the category's lower and upper threshold, or in the log of the size.
@@ -46,7 +47,9 @@ _SUCCESS = (0.0, FAR, 1.0, exp(-FAR), 1.0, 0.0)
 @inlined
 def _cell(kind: int, shape: Array, y: float) -> tuple[int, Terms]:
     """Return a response's row of the table as numbers, since passing arrays on costs more than the sums."""
-    k = int(y) if kind < POISSON else 0
+    if kind >= POISSON:
+        return 0, (shape[0, 0], log(max(y, 1.0)), 0.0, 0.0, 0.0, 0.0)
+    k = int(y)
     return k, (shape[k, 0], shape[k, 1], shape[k, 2], shape[k, 3], shape[k, 4], shape[k, 5])
 
 
@@ -79,8 +82,12 @@ def _general_terms(kind: int, cell: Terms, y: float, power: float, eta: float) -
     lower = upper = 0.0
     if kind >= POISSON:
         mean = exp(min(eta, 300.0))
-        value, slope, curvature = y * eta - mean, y - mean, mean
-        if kind == NEGATIVE_BINOMIAL:
+        value, slope, curvature = -mean, y - mean, mean
+        if kind == POISSON and y > 0:
+            # Measured from its peak, since y eta - mean would lose its digits to large counts.
+            gap = min(eta, 300.0) - cell[1]
+            value = y * (gap - expm1(gap)) if y > _LARGE_COUNT else y * gap + slope
+        elif kind == NEGATIVE_BINOMIAL:
             size = cell[0]
             share, spread = size / (size + mean), log1p(mean / size)
             value, slope = y * eta - (y + size) * spread, (y - mean) * share
@@ -123,6 +130,12 @@ def _size_terms(kind: int, cell: Terms, y: float, power: float) -> tuple[float, 
     if kind != NEGATIVE_BINOMIAL or y == 0:
         return 0.0, 0.0
     size = cell[0]
+    if size > _LARGE_COUNT:  # by Stirling's series, since a difference of large logarithms loses digits
+        grown, spread = y + size, log1p(y / size)
+        value = (grown - 0.5) * spread - y + (1 / grown - 1 / size) / 12
+        return power * value, power * (
+            size * spread - y + y / (2 * grown) + (1 / size - size / grown**2) / 12
+        )
     value = lgamma(y + size) - lgamma(size) - y * log(size)
     return power * value, power * (size * (_digamma(y + size) - _digamma(size)) - y)
 

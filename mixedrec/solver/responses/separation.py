@@ -20,8 +20,8 @@ from mixedrec.solver.rows import Array
 
 _ROUNDING = 1e-6
 _ROWS_PER_ROUND = 100
-# An SD of 30 on a latent scale puts all but a few levels at a probability of 0 or 1.
-_LARGEST_LATENT_VARIANCE = 1e3
+# A factor with this many times the latent noise's variance puts most levels at a probability of 0 or 1.
+_MOST_SIGNAL = 60.0
 
 
 class SeparationError(MixedrecError):
@@ -32,9 +32,15 @@ class SeparationError(MixedrecError):
         self.columns = columns
 
 
-def check_bounded(problem: Problem, family: Discrete, relative: Array) -> None:
-    for factor, own in zip(problem.factors, problem.parameters.split(relative), strict=True):
-        if isinstance(family, Categorical) and own.trace() > _LARGEST_LATENT_VARIANCE:
+def latent_signal(problem: Problem, family: Discrete, relative: Array) -> Array:
+    """Return each factor's variance as a share of the most that is credible."""
+    variances = np.array([own.trace() for own in problem.parameters.split(relative)])
+    return variances * isinstance(family, Categorical) / (_MOST_SIGNAL * family.noise_variance(0.0, None))
+
+
+def refuse_unbounded(problem: Problem, family: Discrete, relative: Array) -> None:
+    for factor, signal in zip(problem.factors, latent_signal(problem, family, relative), strict=True):
+        if signal > 1:
             raise MixedrecError(
                 f"The effects of {factor.name} predict {problem.response} perfectly, or nearly, so their "
                 f"variance has no finite estimate. If {problem.response} is the same within each level, "

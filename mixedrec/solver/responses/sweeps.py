@@ -24,7 +24,7 @@ from mixedrec.solver.problem.problem import Problem
 from mixedrec.solver.responses.discrete import Discrete
 from mixedrec.solver.responses.propagation import ExactCavities, PassedCavities
 from mixedrec.solver.responses.quadrature import Quadrature
-from mixedrec.solver.responses.separation import check_bounded, refuse_separation
+from mixedrec.solver.responses.separation import latent_signal, refuse_separation, refuse_unbounded
 from mixedrec.solver.responses.sites import Rule, Totals, first_sites, renew_sites, totals_of
 from mixedrec.solver.rows import Array, Rows
 
@@ -33,6 +33,9 @@ _MOST_SWEEPS = 400
 _SHARE_OF_DISTANCE = 0.05
 _FAR_FROM_OPTIMUM = 0.5
 _LEAST_DAMPING = 0.1
+_FAR_TOO_LARGE = 4.0
+# After this many sweeps, rounding may be all that still moves, and an error this small will do.
+_PATIENCE, _STALLED_ERROR = 30, 0.02
 # Information below this, about a combination of the orthonormal fixed columns, may be on its way to zero.
 _SUSPECT_INFORMATION = 1e-3
 
@@ -81,6 +84,7 @@ class Sweeper:
         self._received = list(self.problem.sums.zz)
         weights = [zz.diagonal(axis1=1, axis2=2).mean(axis=0) for zz in self._received]
         self.level_weight = np.concatenate(weights)[: self.parameters.width]
+        self.vector: Array = np.zeros(self.parameters.length)
         self.last: Sweep | None = None
         self.n_sweeps, self._damping, self._rate, self._may_be_separated = 0, 1.0, 0.5, True
 
@@ -96,7 +100,9 @@ class Sweeper:
 
         The information is that of a point ``near`` this one, if one is given.
         """
-        check_bounded(self.origin, self.family, self.parameters.matrix(vector))
+        self.vector = vector
+        if latent_signal(self.origin, self.family, self.parameters.matrix(vector)).max() > _FAR_TOO_LARGE:
+            raise np.linalg.LinAlgError("a variance is too large to integrate over")
         point = self._evaluate(vector, probing, near)
         moves: list[Array] = []
         for _ in range(_MOST_SWEEPS):
@@ -110,7 +116,7 @@ class Sweeper:
                 np.linalg.norm(moves[-1]) * self._rate / (1 - self._rate),
                 np.sqrt(step.decrement / 2),
             )
-            if error <= max(wanted, share * distance):
+            if error <= max(wanted, share * distance, _STALLED_ERROR * (len(moves) > _PATIENCE)):
                 # Close to the optimum, the deviance's own error would exceed its fall.
                 known = self.last.solution.system.log_determinant if distance > _FAR_FROM_OPTIMUM else None
                 deviance = None if known is None else known + self.last.rest
@@ -126,12 +132,13 @@ class Sweeper:
         )
 
     def _follow(self, moves: list[Array]) -> None:
-        """Learn the share of an error that a sweep leaves, and damp the sites if they swing."""
+        """Learn the share of an error that a sweep leaves, and damp the sites more if they swing, less if not."""
         if len(moves) > 1:
             rate = np.linalg.norm(moves[-1]) / max(np.linalg.norm(moves[-2]), 1e-300)
             self._rate = float(np.clip(rate, 0.05, 0.9))
-            if len(moves) > 2 and rate > 0.6 and moves[-1] @ moves[-2] < 0:
-                self._damping = max(0.7 * self._damping, _LEAST_DAMPING)
+            if len(moves) > 2 and rate > 0.6:
+                change = 0.7 if moves[-1] @ moves[-2] < 0 else 1.2
+                self._damping = float(np.clip(change * self._damping, _LEAST_DAMPING, 1))
 
     def with_probes(self, point: Settled, probing: Probing | None) -> Settled:
         """Replace the messages' traces in the last sweep's gradient by probes, if ``probing`` has any."""
@@ -146,7 +153,7 @@ class Sweeper:
     def sweep(self, vector: Array, probing: Probing | None, with_information: bool = False) -> Sweep:
         parameters, problem, scaling = self.parameters, self.problem, self.origin.scaling
         self.last, self.n_sweeps = None, self.n_sweeps + 1
-        self._check_separation()
+        self._watch_information()
         family = self.family.at(vector[parameters.size :])
         solution = Solution(problem, parameters.matrix(vector), probing)
         system, traces = solution.system, None
@@ -183,13 +190,21 @@ class Sweeper:
         self.last = Sweep(solution, gradient, 2 * extra_information, rest, traces, totals)
         return self.last
 
-    def _check_separation(self) -> None:
+    def _watch_information(self) -> None:
         if self._may_be_separated and self.origin.n_fixed:
             information = np.linalg.eigvalsh(self.problem.sums.tt[:-1, :-1])
             if information[0] < _SUSPECT_INFORMATION * max(information[-1], 1):
-                self.check_separation()
+                self._check_separation()
 
-    def check_separation(self) -> None:
+    def explain_failure(self) -> None:
+        """Raise the error for a coefficient or a variance without a finite estimate, if there is one."""
+        self._check_separation()
+        self.check_bounded()
+
+    def check_bounded(self) -> None:
+        refuse_unbounded(self.origin, self.family, self.parameters.matrix(self.vector))
+
+    def _check_separation(self) -> None:
         if self._may_be_separated:
             refuse_separation(self.problem, self.family)
             self._may_be_separated = False
