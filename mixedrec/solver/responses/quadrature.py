@@ -25,6 +25,8 @@ from mixedrec.solver.rows import Array, entries
 # eta passes one of `_VARIANCES`, since the wider a posterior is, the less it is normal.
 _NODES = {1: (5, 9, 17, 31, 61), 2: (4, 6, 9, 13, 19), 3: (3, 4, 6, 8, 10)}
 _VARIANCES = (0.02, 0.15, 0.6, 2.5)
+# The information is a small difference of large terms, and with fewer nodes a level's skew distorts it.
+_FEWEST_FOR_INFORMATION = 6
 # A zero variance is raised to this share of the noise in a level's mean, so that L has an inverse.
 _LEAST_SIGNAL = 1e-8
 
@@ -44,6 +46,9 @@ class Quadrature:
         covariances, self.log_determinant = invert(own + identity(len(root)))
         self._spreads = np.sqrt(covariances) if len(root) == 1 else np.linalg.cholesky(covariances)
         self._centres = solution.residual_scores[0][:, :, 0] @ root
+        self._nodes = tuple(
+            max(count, _FEWEST_FOR_INFORMATION * with_information) for count in _NODES[len(root)]
+        )
         self._to_fixed = problem.scaling.mixing[:-1, : problem.n_fixed * with_information]
 
     def empty_totals(self) -> list[Array]:
@@ -61,7 +66,7 @@ class Quadrature:
         widest = np.maximum.reduceat(np.vecdot(loadings, loadings), starts[:-1])
         own = (np.ascontiguousarray(each[codes[starts[:-1]]]) for each in (self._centres, self._spreads))
         levels = starts, np.searchsorted(_VARIANCES, widest), loadings, *own
-        grids = normal_grids(_NODES[len(self._root)], len(self._root))
+        grids = normal_grids(self._nodes, len(self._root))
         sums = totals.scores, *totals.own
         return integrate_levels(
             *family.table, piece.rows, levels, grids, piece.x @ self._to_fixed, damping, sums

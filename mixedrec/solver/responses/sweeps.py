@@ -132,9 +132,9 @@ class Sweeper:
         )
 
     def _follow(self, moves: list[Array]) -> None:
-        """Learn the share of an error that a sweep leaves, and damp the sites more if they swing, less if not."""
+        """Learn the share of an error that a sweep leaves, and damp the sites for as long as they swing."""
         if len(moves) > 1:
-            rate = np.linalg.norm(moves[-1]) / max(np.linalg.norm(moves[-2]), 1e-300)
+            rate = np.linalg.norm(moves[-1]) / (np.linalg.norm(moves[-2]) + 1e-300)
             self._rate = float(np.clip(rate, 0.05, 0.9))
             if len(moves) > 2 and rate > 0.6:
                 change = 0.7 if moves[-1] @ moves[-2] < 0 else 1.2
