@@ -1,0 +1,1 @@
+"""A low-rank term between two crossed factors, by Gibbs sampling."""
