@@ -25,12 +25,12 @@ class LatentResults(Fitted):
         The residual variance, which leaves out taste.
     rank, sweeps : int
     taste_variance : float
-        The variance of the low-rank term.
+        The variance that the estimated low-rank term explains.
     """
 
     def __init__(self, design: Design, problem: Problem, found: LatentEstimates) -> None:
         self._design, self._problem, self._found = design, problem, found
-        self.rank, self.sweeps, self.taste_variance = found.taste.rank, found.sweeps, found.taste.variance
+        self.rank, self.sweeps, self.taste_variance = found.taste.rank, found.sweeps, found.taste.explained
         record = Record(
             method="latent",
             spec=design.spec,

@@ -79,7 +79,8 @@ def fit_latent(
             for own, side, t in zip(patterns, sides, traits, strict=True)
         ]
         columns = (scaling.columns(rows) * np.sqrt(n)).astype(np.float32)
-        chain = Chain(sides, priors, columns[-1], columns[: -1 if problem.n_fixed > 1 else 0], rank, seed)
+        y = columns[-1] * (1 if scaling.triangle[-1, -1] > 0 else -1)
+        chain = Chain(sides, priors, y, columns[: -1 if problem.n_fixed > 1 else 0], rank, seed)
         averages = Averages(chain, [own.basis for own in traits])
         for sweep in progress_bar(range(sweeps), desc="Sampling", unit="sweep"):
             chain.sweep()
@@ -112,8 +113,8 @@ def _estimates(
 ) -> LatentEstimates:
     scaling, p, count = problem.scaling, problem.n_fixed, averages.count
     spread, mixing = scaling.triangle[-1, -1], scaling.mixing[scaling.kept]
-    unit = spread / np.sqrt(problem.n_rows)
-    to_beta = np.hstack([spread * mixing[:, : p if p > 1 else 0], *(unit * own.to_beta for own in traits)])
+    unit = abs(spread) / np.sqrt(problem.n_rows)
+    to_beta = np.hstack([abs(spread) * mixing[:, : p if p > 1 else 0], *(unit * own.to_beta for own in traits)])
     effects = [unit * own[0] / count for own in averages.biases]
     squares = [unit**2 * own[1] / count for own in averages.biases]
     own_variances = [np.maximum(square - mean**2, 0) for square, mean in zip(squares, effects, strict=True)]
@@ -158,5 +159,7 @@ def _taste(
         variances.append(np.vstack([variance, covariance.diagonal()[1:]]))
         unseen_effects.append(float(centre[0]))
         unseen_covariances.append(covariance)
-    variance = float(unit**2 * averages.taste / averages.count)
-    return Taste(tuple(means), tuple(variances), tuple(unseen_effects), tuple(unseen_covariances), variance)
+    spreads = [(mean[:-1].T * n / n.sum()) @ mean[:-1] for mean, n in zip(means, counts, strict=True)]
+    explained, whole = float(np.vdot(*spreads)), float(unit**2 * averages.taste / averages.count)
+    parts = tuple(means), tuple(variances), tuple(unseen_effects), tuple(unseen_covariances)
+    return Taste(*parts, explained, max(whole - explained, 0.0))

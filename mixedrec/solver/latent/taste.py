@@ -28,15 +28,17 @@ class Taste:
         The additive effect of an unseen level.
     unseen_covariances
         Of an unseen level's [effect, factors], (rank + 1, rank + 1).
-    variance
-        The variance of the term among the ratings.
+    explained, unresolved
+        The variance among the ratings of the estimated term, and of its error. Sparse data can hardly tell
+        the second from noise.
     """
 
     means: tuple[Array, ...]
     variances: tuple[Array, ...]
     unseen_effects: tuple[float, ...]
     unseen_covariances: tuple[Array, ...]
-    variance: float
+    explained: float
+    unresolved: float
 
     @property
     def rank(self) -> int:
