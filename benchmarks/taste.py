@@ -78,8 +78,12 @@ def svdpp(train: pd.DataFrame, test: pd.DataFrame) -> np.ndarray:
     import surprise
 
     reader = surprise.Reader(rating_scale=(train["rating"].min(), train["rating"].max()))
-    model = surprise.SVDpp(random_state=0).fit(surprise.Dataset.load_from_df(train, reader).build_full_trainset())
-    return np.array([model.predict(user, item).est for user, item in zip(test["user"], test["item"], strict=True)])
+    model = surprise.SVDpp(random_state=0).fit(
+        surprise.Dataset.load_from_df(train, reader).build_full_trainset()
+    )
+    return np.array(
+        [model.predict(user, item).est for user, item in zip(test["user"], test["item"], strict=True)]
+    )
 
 
 def study(name: str, peers: bool) -> dict[str, float]:
@@ -91,13 +95,20 @@ def study(name: str, peers: bool) -> dict[str, float]:
     for level in (80, 95):
         lower, upper = fit.get_prediction(test).conf_int(obs=True, alpha=1 - level / 100).T
         row[f"cover {level}"] = test["rating"].between(lower, upper).mean()
-    total = fit.taste_variance + fit.record.taste.unresolved + fit.scale + sum(own.iloc[0, 0] for own in fit.varcorr.values())
+    total = (
+        fit.taste_variance
+        + fit.record.taste.unresolved
+        + fit.scale
+        + sum(own.iloc[0, 0] for own in fit.varcorr.values())
+    )
     return row | {"taste's share": fit.taste_variance / total}
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(prog="python -m benchmarks.taste", description=__doc__)
     parser.add_argument("names", nargs="*", default=list(DATA), help=f"some of {', '.join(DATA)}")
-    parser.add_argument("--peers", action="store_true", help="also myFM, cmfrec and SVD++, which take minutes")
+    parser.add_argument(
+        "--peers", action="store_true", help="also myFM, cmfrec and SVD++, which take minutes"
+    )
     args = parser.parse_args()
     print(pd.DataFrame({name: study(name, args.peers) for name in args.names}).T.round(4).to_string())

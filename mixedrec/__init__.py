@@ -13,6 +13,7 @@ _HOMES = {
     "simulate": "data",
     "MixedLM": "estimators",
     "glmm": "estimators",
+    "latent": "estimators",
     "load": "estimators",
     "mixedlm": "estimators",
     "moments": "estimators",

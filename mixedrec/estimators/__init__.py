@@ -2,9 +2,10 @@
 
 from mixedrec.estimators.any_family import glmm
 from mixedrec.estimators.comparison import anova
+from mixedrec.estimators.latent.model import latent
 from mixedrec.estimators.loaded import load
 from mixedrec.estimators.mixed.model import MixedLM, mixedlm
 from mixedrec.estimators.moments import moments
 from mixedrec.estimators.ols import ols
 
-__all__ = ["MixedLM", "anova", "glmm", "load", "mixedlm", "moments", "ols"]
+__all__ = ["MixedLM", "anova", "glmm", "latent", "load", "mixedlm", "moments", "ols"]

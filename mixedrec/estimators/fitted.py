@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from mixedrec.errors import MixedrecError
+from mixedrec.estimators.blocks import BlockPredictor
 from mixedrec.estimators.inputs import problem_of
 from mixedrec.estimators.intervals import Prediction, get_prediction
 from mixedrec.estimators.predictor import Bounds, labelled
@@ -20,7 +21,7 @@ from mixedrec.estimators.summary import Summary, plain_summary
 from mixedrec.estimators.traits import LevelTraits, level_traits
 from mixedrec.estimators.uncertainty import EffectErrors, VarianceErrors
 from mixedrec.formula import Design, Spec
-from mixedrec.solver import Array, Family, Problem, Rows
+from mixedrec.solver import Array, Codes, Family, Problem, Rows
 from mixedrec.text import list_names
 
 
@@ -91,7 +92,8 @@ class Fitted:
         assert self.effect_errors is not None
         if self.record.method == "moments" and len(rows.z) > 2:
             raise MixedrecError("Moments give intervals for one or two factors. Fit with mr.mixedlm.")
-        return self.effect_errors.variance(self.record, rows)
+        variance, taste = self.effect_errors.variance(self.record, rows), self.record.taste
+        return variance + taste.error_variance(rows) if taste else variance
 
     @property
     def spec(self) -> Spec:
@@ -159,6 +161,30 @@ class Fitted:
             "se": variance**0.5,
         }
         return pd.DataFrame(columns, index=record.spec.random[factor].levels)
+
+    def factors(self, group: str | None = None) -> pd.DataFrame:
+        """Return a latent fit's taste factors for each level of ``group``, strongest first.
+
+        The product of a user's row and an item's row is what taste adds to that pair's prediction.
+        """
+        factor, taste = self.record.factor_index(group), self.record.taste
+        if taste is None:
+            raise MixedrecError("Only a fit by mr.latent has taste factors. Use effects(), or fit that.")
+        names = [f"factor_{number + 1}" for number in range(taste.rank)]
+        return pd.DataFrame(taste.means[factor][:-1], self.spec.random[factor].levels, names, copy=True)
+
+    def predict_block(self, levels: Codes, group: str | None = "user") -> tuple[Array, Array]:
+        """Return a latent fit's means and error variances for some users and all fitted items.
+
+        `levels` are positions in ``effects(group)``, with -1 for an unseen ID, and both results are
+        (levels, all levels of the other factor). The means hold the intercept, both effects and taste, but
+        no covariates or offsets. The variances leave out the noise (``scale``) and the fixed part's error.
+        """
+        return self._blocks.predict(self.record.factor_index(group), levels)
+
+    @cached_property
+    def _blocks(self) -> BlockPredictor:
+        return BlockPredictor(self.record, [self.level_covariances(f) for f in range(len(self.spec.random))])
 
     def predict(self, exog: Any = None, *, random: bool | None = None, bounds: Bounds = None) -> Any:
         """Predict the response.

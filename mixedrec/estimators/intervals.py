@@ -106,6 +106,7 @@ def get_prediction(fit: Predicts, new: Any, weights: Any, bounds: Bounds, random
         x = rows.x[:, record.kept]
         variance = np.maximum(np.vecdot(x @ record.cov_beta, x), 0)
         noise = noise + unseen_variance(record, rows) + absent_variance(record, new)
+        noise = noise + (record.taste.error_variance(rows) if record.taste else 0.0)
     variance = np.where(np.isnan(mean), np.nan, variance)
     unseen = {
         spec.name: z.codes < 0 if isinstance(z, Membership) else np.diff(z.indptr) == 0
@@ -116,7 +117,8 @@ def get_prediction(fit: Predicts, new: Any, weights: Any, bounds: Bounds, random
             unseen[spec.name] = spec.unseen_squares(new) > 0
     errors, effect_errors = fit.variance_errors, fit.effect_errors
     if errors is None:
-        margins = [Margin(variance), Margin(variance + noise)]
+        stretch = record.taste.stretch if record.taste else None
+        margins = [Margin(variance), Margin(variance + noise, stretch=stretch)]
     else:
         loadings, variances = effect_errors.fixed_loadings(record, rows), [variance, variance + noise]
         shrunk = record.method != "moments"

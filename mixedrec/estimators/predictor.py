@@ -13,7 +13,7 @@ import pandas as pd
 from mixedrec.data.distributed import is_partitioned
 from mixedrec.errors import MixedrecError
 from mixedrec.formula import Spec
-from mixedrec.solver import Array, Family, Rows, random_part
+from mixedrec.solver import Array, Family, Rows, Taste, random_part
 
 Bounds = tuple[float | None, float | None] | None
 
@@ -71,9 +71,11 @@ class Predictor:
     beta: Array
     effects: tuple[Array, ...]
     family: Family
+    taste: Taste | None = None
 
     def linear(self, rows: Rows, random: bool = True) -> Array:
-        return linear_predictor(rows, self.beta, self.effects if random else ())
+        values = linear_predictor(rows, self.beta, self.effects if random else ())
+        return values + self.taste.linear(rows) if random and self.taste else values
 
     def mean(self, rows: Rows, random: bool = True, bounds: Bounds = None) -> Array:
         """Return the expected responses."""

@@ -15,7 +15,7 @@ from mixedrec.data.roles import name_meant
 from mixedrec.errors import MixedrecError
 from mixedrec.estimators.predictor import Predictor
 from mixedrec.formula import Spec
-from mixedrec.solver import Array, Codes, Discrete, Family, Ordinal, Problem, Rows
+from mixedrec.solver import Array, Codes, Discrete, Family, Ordinal, Problem, Rows, Taste
 from mixedrec.text import list_names
 
 
@@ -25,7 +25,7 @@ class Record:
 
     Attributes
     ----------
-    method : {"REML", "ML", "moments"}
+    method : {"REML", "ML", "moments", "latent"}
     kept
         The fixed columns that are not aliased; ``beta`` and ``cov_beta`` are for those.
     family
@@ -40,6 +40,8 @@ class Record:
         How many levels at the end of each factor were folded in after the fit; empty if none were.
     facts
         Plain values that only some methods have, such as ``llf``.
+    taste
+        The low-rank term of a latent fit.
     """
 
     method: str
@@ -57,6 +59,7 @@ class Record:
     observed_range: tuple[float, float] | None = None
     n_folded: tuple[int, ...] = ()
     facts: Mapping[str, Any] = field(default_factory=dict)
+    taste: Taste | None = None
 
     @property
     def scale(self) -> float:
@@ -89,7 +92,7 @@ class Record:
     def predictor(self) -> Predictor:
         beta = np.zeros(self.spec.fixed.width)
         beta[self.kept] = self.beta
-        return Predictor(self.spec, beta, self.effects, self.family)
+        return Predictor(self.spec, beta, self.effects, self.family, self.taste)
 
     def factor_index(self, group: str | None) -> int:
         """Return the position of the factor with this name or role; None will do where there is only one."""

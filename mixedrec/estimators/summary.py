@@ -17,6 +17,7 @@ from mixedrec.errors import MixedrecError
 from mixedrec.estimators.record import Record
 from mixedrec.inference.variances import shares_on_own_rows, variance_table
 from mixedrec.markup import TextTable
+from mixedrec.solver import Taste
 
 _LEAST_WIDTH = 64
 _TESTS = {"satterthwaite": "Satterthwaite", "kenward-roger": "Kenward-Roger", "normal": "normal"}
@@ -105,7 +106,7 @@ def _random_table(record: Record, variances: pd.DataFrame) -> pd.DataFrame:
     variances, sizes = shares_on_own_rows(variances), {f.name: len(f.levels) for f in record.spec.random}
     names = variances.index.get_level_values("group")[:-1]
     groups = list(names.where(~names.duplicated(), ""))
-    levels = [f"{sizes[name]:,}" if name else "" for name in groups]
+    levels = [f"{sizes[name]:,}" if name in sizes else "" for name in groups]
     columns = {
         "Levels": [*levels, ""],
         "Effect": list(variances.index.get_level_values("term")),
@@ -173,15 +174,37 @@ def tested_summary(
 
 
 def plain_summary(record: Record, notes: list[str]) -> Summary:
-    """Summarise a fit by moments, or a loaded model, from its estimates alone."""
+    """Summarise a fit by moments or with latent factors, or a loaded model, from its estimates alone."""
     se = np.sqrt(np.maximum(record.cov_beta.diagonal(), 0))
     fixed = pd.DataFrame({"Coef.": _numbers(record.beta, se), "Std.Err.": _numbers(se)}, record.fixed_names)
     fixed = fixed.iloc[record.shown]
     variances = variance_table(record.spec, record.covariances, record.scale, None, None)
+    if taste := record.taste:
+        variances = _with_taste(variances, taste)
     # With slopes or weights, the shares depend on the rows.
     intercepts = all(factor.names == ("Intercept",) and not factor.is_sparse for factor in record.spec.random)
     if intercepts and record.spec.weights is None:
         variances["share"] = variances["variance"] / variances["variance"].sum()
     title = "Method of Moments" if record.method == "moments" else "Mixed Linear Model Regression"
     title = "Generalized Linear Mixed Model" if "approximation" in record.facts else title
-    return _assemble(record, notes, f"{title} Results", _facts(record, None, {}), fixed, variances)
+    extra = {}
+    if taste:
+        title, notes = "Mixed Model with Latent Factors", [_taste_note(variances), *notes]
+        extra = {"Rank": str(taste.rank), "Sweeps": f"{record.facts['sweeps']:,}"}
+    return _assemble(record, notes, f"{title} Results", _facts(record, None, extra), fixed, variances)
+
+
+def _with_taste(variances: pd.DataFrame, taste: Taste) -> pd.DataFrame:
+    index = pd.MultiIndex.from_product([["Taste"], ["explained", "unresolved"]], names=variances.index.names)
+    own = pd.DataFrame({"variance": [taste.explained, taste.unresolved]}, index)
+    return pd.concat([variances.iloc[:-1], own.assign(sd=own["variance"] ** 0.5), variances.iloc[-1:]])
+
+
+def _taste_note(variances: pd.DataFrame) -> str:
+    explained, unresolved, _ = variances["variance"].iloc[-3:] / variances["variance"].sum()
+    at = "" if variances["share"].notna().any() else " at weight 1"
+    return (
+        f"Taste explains {explained:.1%} of the variance{at} that the fixed part leaves. The unresolved "
+        f"{unresolved:.1%} may be taste too, but these ratings cannot predict it, and can hardly tell "
+        "it from noise."
+    )

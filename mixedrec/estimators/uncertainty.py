@@ -22,7 +22,7 @@ levels, that gives the exact t interval for the level's observed mean.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -54,14 +54,20 @@ def t_quantile(df: Array | float, alpha: float) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class Margin:
-    """The variance and degrees of freedom of t intervals, which are never wider than those of `ceiling`."""
+    """The variance and degrees of freedom of t intervals, which are never wider than those of `ceiling`.
+
+    Where the errors are known not to be normal, `stretch` gives the factor on the width at each alpha.
+    """
 
     variance: Array
     df: Array | float = np.inf
     ceiling: Margin | None = None
+    stretch: Callable[[float], float] | None = None
 
     def half_width(self, alpha: float) -> Array:
-        half = t_quantile(self.df, alpha) * np.sqrt(self.variance)
+        half = (
+            t_quantile(self.df, alpha) * np.sqrt(self.variance) * (self.stretch(alpha) if self.stretch else 1)
+        )
         return half if self.ceiling is None else np.minimum(half, self.ceiling.half_width(alpha))
 
 

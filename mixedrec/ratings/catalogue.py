@@ -66,7 +66,7 @@ class Catalogue:
 
     def __init__(self, fit: Fit, table: Table, users: Any, at: Mapping, user: Any, item: Any) -> None:
         self.spec = spec = as_fit(fit, "recommend").spec
-        self._linear = fit.linear
+        self._linear, self._has_taste = fit.linear, fit.method == "latent"
         used = used_columns(spec.expressions[1:])
         known = _known_ids(spec)
         user, item = _roles(list(known), table, user, item)
@@ -127,6 +127,7 @@ class Catalogue:
         terms = [[fixed.variables[name].expression for name in term.variables] for term in fixed.terms]
         terms += [[offset] for offset in self.spec.offsets.expressions]
         terms += [factor.expressions for factor in self.spec.random]
+        terms += [[key for factor in self.spec.random for key in factor.keys]] * self._has_taste
         columns = (set(used_columns(term)) for term in terms)
         sides = self.users.columns.keys(), self.items.columns.keys()
         return set().union(*(own for own in columns if own & sides[0] and own & sides[1]))

@@ -5,6 +5,8 @@ from typing import Any
 
 from mixedrec.solver.inverse.choice import choose_solver
 from mixedrec.solver.inverse.system import Probing
+from mixedrec.solver.latent.fit import LatentEstimates, fit_latent
+from mixedrec.solver.latent.taste import Taste
 from mixedrec.solver.least_squares.solve import LeastSquares
 from mixedrec.solver.likelihood.criterion import Criterion, Point
 from mixedrec.solver.likelihood.curvature import expected_information, variance_covariance
@@ -60,6 +62,7 @@ __all__ = [
     "Family",
     "Gaussian",
     "GeneralizedEstimates",
+    "LatentEstimates",
     "LeastSquares",
     "Membership",
     "MomentEstimates",
@@ -75,6 +78,7 @@ __all__ = [
     "Problem",
     "Rows",
     "SeparationError",
+    "Taste",
     "as_matrix",
     "blas_threads",
     "check_identified",
@@ -90,6 +94,7 @@ __all__ = [
     "fit_for_prediction",
     "fit_gaussian",
     "fit_generalized",
+    "fit_latent",
     "fit_moments",
     "fit_noise",
     "flat",

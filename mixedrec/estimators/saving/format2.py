@@ -18,7 +18,17 @@ from mixedrec.estimators.traits import LevelTraits
 from mixedrec.estimators.uncertainty import EffectErrors, VarianceErrors
 from mixedrec.formula import Spec
 from mixedrec.formula.saving.values import dump, restore
-from mixedrec.solver import Array, Binomial, Family, Gaussian, Membership, NegativeBinomial, Ordinal, Poisson
+from mixedrec.solver import (
+    Array,
+    Binomial,
+    Family,
+    Gaussian,
+    Membership,
+    NegativeBinomial,
+    Ordinal,
+    Poisson,
+    Taste,
+)
 
 FORMAT = 2
 # The "fit" part of a file, with its arrays in place.
@@ -108,7 +118,8 @@ def read_family(tree: Tree) -> Family:
     build, fields = _FAMILIES.get(kind, (None, {}))
     known = build is not None and link in getattr(build, "links", ("identity",))
     unknown = [f"the {kind} family with the {link} link"] * (not known)
-    unknown += [f"a {name} part" for name in ("noise", "latent") if tree[name] is not None]
+    unknown += ["a noise part"] * (tree["noise"] is not None)
+    unknown += ["a latent part"] * (tree["latent"] is not None and tree["method"] != "latent")
     unknown += [f"the parameter {name}" for name in tree["parameters"] if name not in fields]
     if build is None or unknown:
         raise MixedrecError(f"it has {unknown[0]}, which this version cannot use. Upgrade mixedrec.")
@@ -159,6 +170,16 @@ def from_contents(contents: Contents) -> Tree:
         }
         for f, traits in enumerate(contents.level_traits)
     ]
+    if taste := record.taste:
+        tree["latent"] = {
+            "means": taste.means,
+            "variances": taste.variances,
+            "unseen_effects": taste.unseen_effects,
+            "unseen_covariances": taste.unseen_covariances,
+            "explained": taste.explained,
+            "unresolved": taste.unresolved,
+            "error_limits": taste.error_limits,
+        }
     tree["effect_errors"] = errors and {
         "fixed": errors.fixed_root,
         "shared": errors.shared,
@@ -198,6 +219,7 @@ def to_contents(spec: Spec, tree: Tree) -> Contents:
         observed_range=read_range(tree),
         n_folded=tuple(int(own["folded_in"]) for own, _, _ in factors),
         facts=tree["statistics"],
+        taste=_taste(tree["latent"], [n for _, n, _ in factors]) if tree["method"] == "latent" else None,
     )
     in_order = (np.diff(record.kept, prepend=-1, append=spec.fixed.width) > 0).all()
     if not (record.scale >= 0 and record.nobs > 0 and in_order):
@@ -209,6 +231,20 @@ def to_contents(spec: Spec, tree: Tree) -> Contents:
         tree["effect_errors"] and _effect_errors(record, tree["effect_errors"]),
         tree["variance_errors"] and _variance_errors(record, tree["variance_errors"]),
         tree["notes"],
+    )
+
+
+def _taste(part: Tree, sizes: Sequence[int]) -> Taste:
+    rank = part["means"][0].shape[1]
+    means, variances = (
+        tuple(checked(own, (n + 1, rank)) for own, n in zip(part[name], sizes, strict=True))
+        for name in ("means", "variances")
+    )
+    effects = tuple(checked(np.array(part["unseen_effects"]), (2,)).tolist())
+    covariances = tuple(checked(part["unseen_covariances"][f], (rank + 1, rank + 1)) for f in (0, 1))
+    sizes_of_taste = float(part["explained"]), float(part["unresolved"])
+    return Taste(
+        means, variances, effects, covariances, *sizes_of_taste, checked(part["error_limits"], (30,))
     )
 
 

@@ -48,7 +48,9 @@ class Averages:
         chain = self._chain
         draws, _, drawn = self._centred(chain.draws)
         means, biases, expected = self._centred(chain.means)
-        covariances = [((own.T * share) @ own).astype(float) for own, share in zip(draws, chain.shares, strict=True)]
+        covariances = [
+            ((own.T * share) @ own).astype(float) for own, share in zip(draws, chain.shares, strict=True)
+        ]
         turns = _balancing(*covariances)
         if self.count:
             pairs = zip(turns, means, chain.shares, self.means, strict=True)
@@ -67,8 +69,8 @@ class Averages:
     def _centred(self, vectors: Sequence[Array]) -> tuple[list[Array], list[Array], Array]:
         """Return each side's factors and biases, and the coefficients of X and of the sides' traits."""
         centres = [share @ own[:, 1:] for share, own in zip(self._chain.shares, vectors, strict=True)]
-        factors = [own[:, 1:] - centre for own, centre in zip(vectors, centres, strict=True)]
-        biases = [(vectors[s][:, 0] + factors[s] @ centres[1 - s]).astype(float) for s in (0, 1)]
+        factors: list[Array] = [own[:, 1:] - centre for own, centre in zip(vectors, centres, strict=True)]
+        biases: list[Array] = [(vectors[s][:, 0] + factors[s] @ centres[1 - s]).astype(float) for s in (0, 1)]
         biases[0] += centres[0] @ centres[1]
         shifts = [bias @ traits for bias, traits in zip(biases, self._traits, strict=True)]
         biases = [biases[s] - self._traits[s] @ shifts[s] for s in (0, 1)]
@@ -76,7 +78,7 @@ class Averages:
 
 
 def _balancing(first: Array, second: Array) -> list[Array]:
-    """Return A and A'^-1, which give factors with these covariances one diagonal covariance, largest first."""
+    """Return A and A'^-1, which turn these covariances into the same diagonal one, largest first."""
     roots = [np.linalg.cholesky(own + 1e-6 * own.trace() * np.eye(len(own))) for own in (first, second)]
     left, values, right = np.linalg.svd(roots[0].T @ roots[1])
     return [roots[1] @ right.T / np.sqrt(values), roots[0] @ left / np.sqrt(values)]

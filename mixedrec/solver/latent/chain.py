@@ -16,8 +16,8 @@ from mixedrec.solver.latent.sides import Side
 from mixedrec.solver.parallel.threads import in_threads
 from mixedrec.solver.rows import Array
 
-import os
-_START_SD = float(os.environ.get("ST",.1))
+# Factors that start too small take hundreds of sweeps to find a weak taste; too large ones fade harmlessly.
+_START_SD = 0.22
 # Single precision cannot follow a noise variance below this share of the response's.
 _LEAST_NOISE = 1e-6
 
@@ -94,7 +94,9 @@ class Chain:
         self._find_residuals(s)
         weighted = np.empty_like(self._y)
         weighted[side.order] = self._residuals * side.roots**2 if len(side.roots) else self._residuals
-        bias_slopes = tau * side.sums(self._residuals) + prior.pulls[:, 0] - self.draws[s] @ prior.precision[0]
+        bias_slopes = (
+            tau * side.sums(self._residuals) + prior.pulls[:, 0] - self.draws[s] @ prior.precision[0]
+        )
         through_biases = tau * level_x / (tau * self._level_weights[s] + prior.precision[0, 0])
         information = tau * (len(self._y) * np.eye(len(self.beta)) - through_biases @ level_x.T)
         slopes = tau * (self._x @ weighted) - through_biases @ bias_slopes

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy import special
 
 from mixedrec.memory import require_memory
 from mixedrec.progress import progress_bar
@@ -13,14 +14,16 @@ from mixedrec.solver.latent.averages import Averages
 from mixedrec.solver.latent.chain import Chain
 from mixedrec.solver.latent.prior import Prior
 from mixedrec.solver.latent.sides import N_PATTERNS, Side, rating_patterns, standardised
-from mixedrec.solver.latent.taste import Taste
+from mixedrec.solver.latent.taste import NORMAL_LIMITS, Taste
 from mixedrec.solver.linalg.blocks import square_root
 from mixedrec.solver.parallel.threads import blas_threads
 from mixedrec.solver.problem.identifiability import check_identified
 from mixedrec.solver.problem.problem import Problem
-from mixedrec.solver.rows import Array, Codes, Rows, entries
-import os
-_WARM_UP_SHARE = float(os.environ.get("WU",.2))
+from mixedrec.solver.rows import Array, Codes, Rows, entries, random_part
+
+_WARM_UP_SHARE = 0.2
+# The residuals' shape is read from at most this many rows, and counts as much as the normal's at the second.
+_MOST_FOR_SHAPE, _EVEN_FOR_SHAPE = 100_000, 2000
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,12 +89,24 @@ def fit_latent(
             chain.sweep()
             if sweep >= _WARM_UP_SHARE * sweeps:
                 averages.add()
-        return _estimates(problem, averages, traits, tuple(side.counts for side in sides), sweeps)
+        found = _estimates(problem, averages, traits, tuple(side.counts for side in sides), sweeps)
+        limits = _error_limits(found, rows[:: -(-n // _MOST_FOR_SHAPE)], scaling.kept)
+    return replace(found, taste=replace(found.taste, error_limits=limits))
+
+
+def _error_limits(found: LatentEstimates, rows: Rows, kept: Codes) -> Array:
+    """Ratings have a few values and two ends, so normal limits can miss their coverage by a few points."""
+    residuals = rows.y_less_offset - rows.x[:, kept] @ found.beta - found.taste.linear(rows)
+    for z, effects in zip(rows.z, found.effects, strict=True):
+        residuals -= random_part(z, effects[:, None])
+    sizes = abs(residuals) * (1.0 if rows.weights is None else np.sqrt(rows.weights))
+    own = np.quantile(sizes / np.sqrt(np.mean(sizes**2)), special.erf(NORMAL_LIMITS / np.sqrt(2)))
+    return NORMAL_LIMITS + (own - NORMAL_LIMITS) * len(rows) / (len(rows) + _EVEN_FOR_SHAPE)
 
 
 @dataclass(frozen=True, eq=False)
 class _Traits:
-    """The columns of X that never vary within a level: a `basis` (levels, m), and `to_beta` (p, m) from it."""
+    """The columns of X that never vary within a level: a `basis` (levels, m), and its map to beta (p, m)."""
 
     basis: Array
     to_beta: Array
@@ -114,11 +129,15 @@ def _estimates(
     scaling, p, count = problem.scaling, problem.n_fixed, averages.count
     spread, mixing = scaling.triangle[-1, -1], scaling.mixing[scaling.kept]
     unit = abs(spread) / np.sqrt(problem.n_rows)
-    to_beta = np.hstack([abs(spread) * mixing[:, : p if p > 1 else 0], *(unit * own.to_beta for own in traits)])
+    to_beta = np.hstack(
+        [abs(spread) * mixing[:, : p if p > 1 else 0], *(unit * own.to_beta for own in traits)]
+    )
     effects = [unit * own[0] / count for own in averages.biases]
     squares = [unit**2 * own[1] / count for own in averages.biases]
     own_variances = [np.maximum(square - mean**2, 0) for square, mean in zip(squares, effects, strict=True)]
-    variances = [float(own.sum() / max(len(own) - t.basis.shape[1], 1)) for own, t in zip(squares, traits, strict=True)]
+    variances = [
+        float(own.sum() / max(len(own) - t.basis.shape[1], 1)) for own, t in zip(squares, traits, strict=True)
+    ]
 
     # The levels are a sample, which adds to the error of beta what it takes from that of their effects.
     drawn = np.cov(averages.drawn, rowvar=False)
@@ -142,7 +161,11 @@ def _estimates(
 
 
 def _taste(
-    averages: Averages, unit: float, effects: Sequence[Array], doubts: Sequence[Array], counts: Sequence[Codes]
+    averages: Averages,
+    unit: float,
+    effects: Sequence[Array],
+    doubts: Sequence[Array],
+    counts: Sequence[Codes],
 ) -> Taste:
     means, variances, unseen_effects, unseen_covariances = [], [], [], []
     for s in (0, 1):
@@ -162,4 +185,4 @@ def _taste(
     spreads = [(mean[:-1].T * n / n.sum()) @ mean[:-1] for mean, n in zip(means, counts, strict=True)]
     explained, whole = float(np.vdot(*spreads)), float(unit**2 * averages.taste / averages.count)
     parts = tuple(means), tuple(variances), tuple(unseen_effects), tuple(unseen_covariances)
-    return Taste(*parts, explained, max(whole - explained, 0.0))
+    return Taste(*parts, explained, max(whole - explained, 0.0), NORMAL_LIMITS)

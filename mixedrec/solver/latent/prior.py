@@ -13,8 +13,10 @@ import numpy as np
 
 from mixedrec.solver.rows import Array
 
-import os
-SCALE=float(os.environ.get("SC",1.6)); RATE=float(os.environ.get("RATE",.01))
+# The Wishart prior's sum of squares. Without it a dimension that shrinks to nothing never grows back; with
+# more, a few dozen levels are forced to have tastes that they lack.
+_SCALE = 0.1
+_RIDGE_RATE = 0.01
 
 
 class Prior:
@@ -36,12 +38,14 @@ class Prior:
         root = np.linalg.inv(np.linalg.cholesky(self._products + np.diag(ridges))).T
         slopes = root @ (root.T @ (self._features.T @ vectors))
         left = vectors - self._features @ slopes.astype(np.float32)
-        scatter = left.T @ left + slopes.T @ (ridges[:, None] * slopes) + SCALE * np.eye(k)
+        scatter = left.T @ left + slopes.T @ (ridges[:, None] * slopes) + _SCALE * np.eye(k)
         # Bartlett's decomposition of a Wishart matrix.
-        triangle = np.tril(rng.standard_normal((k, k)), -1) + np.diag(rng.chisquare(n + k - np.arange(k)) ** 0.5)
+        triangle = np.tril(rng.standard_normal((k, k)), -1) + np.diag(
+            rng.chisquare(n + k - np.arange(k)) ** 0.5
+        )
         half = np.linalg.solve(np.linalg.cholesky(scatter).T, triangle)
         whitened = slopes @ half + root @ rng.standard_normal(slopes.shape)
         squares = np.bincount(self._group_of, np.square(whitened[1:]).sum(axis=1), len(self._sizes))
-        self._ridges = rng.gamma(1 + self._sizes * k / 2) / (RATE + squares / 2)
+        self._ridges = rng.gamma(1 + self._sizes * k / 2) / (_RIDGE_RATE + squares / 2)
         self.precision = half @ half.T
         self.pulls = self._features @ (whitened @ half.T).astype(np.float32)

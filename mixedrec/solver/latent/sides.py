@@ -11,6 +11,8 @@ from scipy import sparse
 from mixedrec.solver.rows import Array, Codes
 
 N_PATTERNS = 24
+# Added to each count, or the leading patterns are single users' obscure items, whose effects then run wild.
+_ADDED_ROWS = 30
 _SPARE_PATTERNS, _POWER_STEPS = 8, 4
 # A thread's task, counted in rows. It is fixed, so that the random numbers do not depend on the threads.
 _WORK_PER_PIECE, _WORK_PER_LEVEL = 2**15, 16
@@ -20,7 +22,7 @@ _WORK_PER_PIECE, _WORK_PER_LEVEL = 2**15, 16
 class Side:
     """The rows in the `order` of one factor's levels, each of which begins at its entry of `starts`.
 
-    `others` are the rows' levels of the other factor, and `roots` the square roots of their weights, or empty.
+    `others` are the rows' levels of the other factor, and `roots` the roots of their weights, or empty.
     """
 
     order: Codes
@@ -40,7 +42,9 @@ class Side:
     def pieces(self) -> list[slice]:
         """Return runs of levels that take about equally long to draw."""
         work = np.cumsum(self.counts + _WORK_PER_LEVEL)
-        count = 2 * int(np.clip(work[-1] // (4 * _WORK_PER_PIECE), 1, 32)) if work[-1] > _WORK_PER_PIECE else 1
+        count = (
+            2 * int(np.clip(work[-1] // (4 * _WORK_PER_PIECE), 1, 32)) if work[-1] > _WORK_PER_PIECE else 1
+        )
         cuts = np.unique([0, *work.searchsorted(work[-1] * np.arange(1, count) / count), len(work)])
         return [slice(*ends) for ends in pairwise(cuts)]
 
@@ -56,9 +60,9 @@ def rating_patterns(first: Side, second: Side, rng: np.random.Generator) -> list
     """Return each side's coordinates in who rated what, by subspace iteration.
 
     They are the leading singular vectors of the incidence matrix, with rows and columns divided by the root
-    of their counts. A level's coordinates are then the mean of those of the levels that it met.
+    of their counts. A level's coordinates are then a shrunken mean of those of the levels that it met.
     """
-    scales = [np.maximum(side.counts, 1).astype(np.float32)[:, None] ** -0.5 for side in (first, second)]
+    scales = [(side.counts + _ADDED_ROWS).astype(np.float32)[:, None] ** -0.5 for side in (first, second)]
     values = scales[0][:, 0].repeat(first.counts) * scales[1][first.others, 0]
     shape = len(first.counts), len(second.counts)
     matrix = sparse.csr_array((values, first.others, first.starts.astype(first.order.dtype)), shape)

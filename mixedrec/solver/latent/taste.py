@@ -10,10 +10,12 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from scipy import special
 
 from mixedrec.solver.rows import Array, Codes, Rows, entries
 
 _ROWS_AT_ONCE = 2**13
+NORMAL_LIMITS = np.linspace(0.1, 3, 30)
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +33,8 @@ class Taste:
     explained, unresolved
         The variance among the ratings of the estimated term, and of its error. Sparse data can hardly tell
         the second from noise.
+    error_limits
+        The sizes, in SDs, that hold the same shares of the errors as `NORMAL_LIMITS` do of a normal's.
     """
 
     means: tuple[Array, ...]
@@ -39,6 +43,7 @@ class Taste:
     unseen_covariances: tuple[Array, ...]
     explained: float
     unresolved: float
+    error_limits: Array
 
     @property
     def rank(self) -> int:
@@ -53,7 +58,7 @@ class Taste:
     def linear(self, rows: Rows) -> Array:
         """Return what the term and the unseen levels add to each row's linear predictor."""
         codes = [entries(z)[1] for z in rows.z]
-        values = _products(*self.means, *codes)
+        values = _products(self.means[0], self.means[1], *codes)
         for own, effect in zip(codes, self.unseen_effects, strict=True):
             values[own < 0] += effect
         return values
@@ -61,6 +66,12 @@ class Taste:
     def error_variance(self, rows: Rows) -> Array:
         """Return the variance of each row's term about its estimate."""
         return _products(*self.variance_parts, *(entries(z)[1] for z in rows.z))
+
+    def stretch(self, alpha: float) -> float:
+        """Return how much wider than a normal one is the interval that misses this share of new ratings."""
+        return float(
+            np.interp(special.ndtri(1 - alpha / 2), NORMAL_LIMITS, self.error_limits / NORMAL_LIMITS)
+        )
 
 
 def _products(left: Array, right: Array, left_codes: Codes, right_codes: Codes) -> Array:
