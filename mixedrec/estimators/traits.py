@@ -58,6 +58,13 @@ def level_means(codes: Codes, n_levels: int, values: Array, weights: Array | Non
         return sums / np.bincount(codes, weights, n_levels)
 
 
+def answers_behind(rows: Rows) -> Array | None:
+    """Return how much each row counts in a raw mean: its weight times its trials, or None for ones."""
+    if rows.trials is None or rows.weights is None:
+        return rows.weights if rows.trials is None else rows.trials
+    return rows.weights * rows.trials
+
+
 def outer_levels(spec: Spec, factor: int, rows: Rows) -> dict[int, Codes]:
     """For each factor in which the levels of `factor` nest, return the outer level of each; -1 for none."""
     size, found = len(spec.random[factor].levels), {}
@@ -72,7 +79,8 @@ def outer_levels(spec: Spec, factor: int, rows: Rows) -> dict[int, Codes]:
 def level_traits(spec: Spec, factor: int, rows: Rows) -> LevelTraits:
     """Describe the levels of a grouping factor by `rows`. A level that has none gets the average row."""
     size, codes = len(spec.random[factor].levels), entries(rows.z[factor])[1]
-    raw_means = level_means(codes, size, rows.y, rows.weights)
+    answers = answers_behind(rows)
+    raw_means = level_means(codes, size, rows.y, answers)
 
     def typical(matrix: Array) -> Array:
         table = np.empty((size, matrix.shape[1]))
@@ -87,4 +95,4 @@ def level_traits(spec: Spec, factor: int, rows: Rows) -> LevelTraits:
         z[index] = Membership(levels, np.ones((size, 1)) if values is None else typical(values))
     x = np.ones((size, 1)) if spec.fixed.is_intercept else typical(rows.x)
     offset = None if rows.offset is None else typical(rows.offset[:, None])[:, 0]
-    return LevelTraits(raw_means, np.bincount(codes, rows.weights, size).astype(float), x, z, offset)
+    return LevelTraits(raw_means, np.bincount(codes, answers, size).astype(float), x, z, offset)

@@ -15,6 +15,7 @@ import pandas as pd
 
 from mixedrec.errors import MixedrecError
 from mixedrec.estimators.fitted import Fitted
+from mixedrec.estimators.generalized.families import choose_family
 from mixedrec.estimators.inputs import prepare
 from mixedrec.estimators.mixed.model import MixedLM
 from mixedrec.estimators.mixed.results import MixedLMResults, MixedLMResultsWrapper
@@ -31,6 +32,7 @@ from mixedrec.ratings.scores import CrossValidation
 from mixedrec.ratings.splits import Split, make_split
 
 METHOD_NAMES = {"mean": "Mean only", "moments": "Moments", "ols": "Least squares", "ml": "ML", "reml": "REML"}
+METHOD_NAMES["glmm"] = "GLMM"
 _MOST_ROWS_FOR_FOLDS = 500_000
 
 
@@ -46,6 +48,7 @@ def compare(
     solver: str = "auto",
     seed: int = 0,
     eval_env: Any = None,
+    family: Any = None,
 ) -> Comparison:
     """Fit a model by moments, ML and REML, and check the results against each other and statsmodels.
 
@@ -55,6 +58,8 @@ def compare(
         As in `mixedrec.mixedlm`.
     folds, holdout, bounds, seed
         As in `mixedrec.cross_validate`. The default is five folds, or above 500,000 rows a 10% holdout.
+    family
+        Any but "gaussian" is refused, since moments and REML have no generalized form.
 
     Examples
     --------
@@ -63,6 +68,11 @@ def compare(
     True
     """
     read_bounds(bounds)
+    if family is not None and (name := choose_family(family).name) != "gaussian":
+        raise MixedrecError(
+            f"mr.compare sets moments beside ML and REML, which fit only Gaussian models, not the {name} "
+            "family. Use mr.cross_validate or mr.report with family=."
+        )
     env = caller_env(eval_env)
     refuse_partitioned(data)
     model = MixedLM.from_design(*prepare(formula, data, weights=weights, vc_formula=vc_formula, env=env))

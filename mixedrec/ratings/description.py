@@ -15,9 +15,9 @@ from mixedrec.estimators.record import Record
 from mixedrec.inference.refits import simulate_response
 from mixedrec.inference.variances import ON_BOUNDARY
 from mixedrec.ratings.factors import codes_of, pair_counts, user_and_item
-from mixedrec.solver import Array, components
-
-_MOST_SCALE_POINTS = 25
+from mixedrec.ratings.forecasts import short_scale
+from mixedrec.ratings.quantiles import quantile_residuals
+from mixedrec.solver import Array, Discrete, components
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,7 +113,7 @@ def _selection(record: Record, own: int, other: int, pairs: sparse.sparray) -> d
 
 @dataclass(frozen=True, eq=False)
 class Diagnostics:
-    """Material for judging the Gaussian assumption.
+    """Material for judging the model's assumptions.
 
     Attributes
     ----------
@@ -122,6 +122,7 @@ class Diagnostics:
         holds. A factor whose variance is zero is absent.
     residuals : DataFrame
         A sample of rows: ``observed``, ``fitted``, ``residual``, and ``standardised`` by the residual SD.
+        For a discrete family the last are randomised quantile residuals, which are also standard normal.
     ratings : DataFrame
         The ``observed`` and ``simulated`` share of each rating, or of each bin by its centre. Simulated
         ratings are new ones by the same users of the same items.
@@ -142,7 +143,7 @@ class Diagnostics:
 
 
 def diagnose(fit: Fitted, sample: int = 100_000, seed: int = 0) -> Diagnostics:
-    """Compare a fit with the Gaussian model, on at most `sample` rows."""
+    """Compare a fit with what its model assumes, on at most `sample` rows."""
     record, rng = as_fitted(fit, "A diagnosis").record, np.random.default_rng(seed)
     rows, index = fit.design.rows, fit.design.index
     if len(rows) > sample:
@@ -155,12 +156,18 @@ def diagnose(fit: Fitted, sample: int = 100_000, seed: int = 0) -> Diagnostics:
         if (varied := variance > ON_BOUNDARY * max(prior, 1e-4 * record.scale)).any():
             values = record.effects[f][varied, 0] / np.sqrt(variance[varied])
             effects[factor.name] = pd.Series(values, factor.levels[varied])
-    fitted = record.predictor.linear(rows)
-    sd = np.sqrt(record.family.noise_variance(fitted, rows.weights))
+    family, linear = record.family, record.predictor.linear(rows)
+    fitted, sd = family.mean(linear), np.sqrt(family.noise_variance(linear, rows.weights))
+    discrete = family if isinstance(family, Discrete) else None
+    standardised = quantile_residuals(discrete, rows, linear, rng) if discrete else (rows.y - fitted) / sd
     columns = {"observed": rows.y, "fitted": fitted, "residual": rows.y - fitted}
-    residuals = pd.DataFrame(columns | {"standardised": columns["residual"] / sd}, index)
+    residuals = pd.DataFrame(columns | {"standardised": standardised}, index)
     repeats = int(np.clip(sample // len(rows), 1, 20))
-    if record.method == "moments":
+    if discrete:
+        se = np.sqrt(np.maximum(fit.prediction_variance(rows), 0))
+        draws = linear + se * rng.standard_normal((repeats, len(rows)))
+        simulated = np.concatenate([discrete.simulate(draw, rows.trials, rng) for draw in draws])
+    elif record.method == "moments":
         fixed = record.predictor.linear(rows, random=False)
         parts = (rows, record.spec.factors, record.covariances, record.family, fixed, rng)
         simulated = np.concatenate([simulate_response(*parts) for _ in range(repeats)])
@@ -178,10 +185,10 @@ def diagnose(fit: Fitted, sample: int = 100_000, seed: int = 0) -> Diagnostics:
 
 
 def _shares(observed: Array, simulated: Array) -> tuple[pd.DataFrame, bool]:
-    points = np.unique(observed)
-    discrete = len(points) <= min(_MOST_SCALE_POINTS, len(observed) / 2)
-    if not discrete:
-        points = np.linspace(points[0], points[-1], int(np.clip(np.sqrt(len(observed)), 5, 30)))
+    points = short_scale(observed)
+    discrete = points is not None
+    if points is None:
+        points = np.linspace(observed.min(), observed.max(), int(np.clip(np.sqrt(len(observed)), 5, 30)))
     edges = (points[1:] + points[:-1]) / 2
     shares = {
         name: np.bincount(edges.searchsorted(values), minlength=len(points)) / len(values)

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 from mixedrec.errors import MixedrecError, MixedrecWarning
+from mixedrec.estimators.generalized.families import FamilyChoice, choose_family
 from mixedrec.estimators.predictor import Bounds, read_bounds
 from mixedrec.formula import Design, build_design, caller_env
 from mixedrec.inference.contrasts import require_level
@@ -15,7 +16,6 @@ from mixedrec.ratings import methods as each
 from mixedrec.ratings.forecasts import Forecast, categories_of
 from mixedrec.ratings.scores import CrossValidation, HeldOut
 from mixedrec.ratings.splits import Fold, Split, make_split
-from mixedrec.solver import Discrete, Problem
 from mixedrec.text import list_names
 
 METHODS = ("mean", "moments", "ols", "reml", "ml", "glmm")
@@ -26,6 +26,8 @@ def cross_validate(
     data: Any,
     folds: Any = None,
     *,
+    family: Any = None,
+    link: Any = None,
     by: str = "random",
     time: Any = None,
     holdout: float | None = None,
@@ -46,6 +48,8 @@ def cross_validate(
         As in `mixedrec.mixedlm`. Errors are averaged with the weights.
     folds : int, array or str, default 5
         The number of folds, a fold label for each row, or the column of such labels.
+    family, link : optional
+        As in `mixedrec.glmm`. Methods are then compared by their log loss.
     by : {"random", "user", "item", "time"} or the name of a factor
         By user, all rows of a user are tested together. By time, the rows form ``folds + 1`` blocks, and
         each block but the first is predicted from those before it.
@@ -53,8 +57,9 @@ def cross_validate(
         When each rating was given. A column called timestamp, time or date is found by itself.
     holdout : float, optional
         Test this share of the rows once, in place of folds.
-    methods : list of {"mean", "moments", "ols", "reml", "ml"}, optional
-        By default all but "ml". One that cannot fit the model is listed in the result's ``skipped``.
+    methods : list of {"mean", "moments", "ols", "reml", "ml", "glmm"}, optional
+        By default the first four. With a family they are "mean" and "glmm", and for ordered categories also
+        "reml", which takes them as numbers. One that cannot fit the model is listed in ``skipped``.
     bounds : (low, high), optional
         All predictions are clipped to this; by default to the range of the training rows.
         ``(None, None)`` turns clipping off.
@@ -68,18 +73,29 @@ def cross_validate(
     >>> mr.cross_validate("rating ~ 1 + (1 | user) + (1 | item)", mr.simulate()).best
     'reml'
     """
-    chosen = [methods] if isinstance(methods, str) else list(METHODS[:4] if methods is None else methods)
+    choice = choose_family("gaussian" if family is None else family, link)
+    chosen = (
+        [methods] if isinstance(methods, str) else list(usual_methods(choice) if methods is None else methods)
+    )
     if not chosen or not set(chosen) <= set(METHODS):
         raise MixedrecError(f"methods must be some of {list_names(METHODS)}, not {methods!r}.")
     if solver not in ("auto", "exact", "iterative"):
         raise MixedrecError(f'solver must be "auto", "exact" or "iterative", not {solver!r}.')
     env = caller_env(eval_env)
-    design = build_design(formula, data, weights=weights, vc_formula=vc_formula, env=env)
+    design = build_design(
+        formula, data, weights=weights, vc_formula=vc_formula, env=env, response=choice.response
+    )
     split = make_split(design, data, folds, by, time, holdout, seed)
-    result = evaluate(design, split, chosen, env, bounds=bounds, alpha=alpha, solver=solver, seed=seed)
+    result = evaluate(
+        design, split, chosen, env, family=choice, bounds=bounds, alpha=alpha, solver=solver, seed=seed
+    )
     for method, reason in result.skipped.items() if methods is not None else ():
         warnings.warn(f"{method} is left out. {reason}", MixedrecWarning, stacklevel=2)
     return result
+
+
+def usual_methods(family: FamilyChoice) -> Sequence[str]:
+    return {"gaussian": METHODS[:4], "ordinal": ("mean", "reml", "glmm")}.get(family.name, ("mean", "glmm"))
 
 
 def evaluate(
@@ -88,7 +104,7 @@ def evaluate(
     methods: Sequence[str],
     env: Mapping[str, Any],
     *,
-    family: Callable[[Problem], Discrete] | None = None,
+    family: FamilyChoice | None = None,
     bounds: Bounds = None,
     alpha: float = 0.05,
     solver: str = "auto",

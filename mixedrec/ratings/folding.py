@@ -3,7 +3,8 @@
 With the fixed effects and variances held, the new rows' residuals on the link scale are r = Z d + e. For a
 new level, d is its effect, with the factor's covariance; for any other, it is the error of its estimate, with
 that level's covariance. Writing d = L u for standard normal u, and A = sqrt(weight / scale) Z L, that is a
-mixed model of sqrt(weight / scale) r on A, in which every variance is 1.
+mixed model of sqrt(weight / scale) r on A, in which every variance is 1. A discrete response first gives way
+to the weights and working responses that expectation propagation settles on for that model.
 """
 
 from __future__ import annotations
@@ -20,11 +21,12 @@ from scipy import sparse
 from mixedrec.data import encode, lookup
 from mixedrec.errors import MixedrecWarning
 from mixedrec.estimators.fitted import Fitted
+from mixedrec.estimators.generalized.predictions import DiscreteFitted
 from mixedrec.estimators.kinds import as_fitted
 from mixedrec.estimators.loaded import LoadedModel
 from mixedrec.estimators.record import Record
 from mixedrec.estimators.saving.format2 import Contents
-from mixedrec.estimators.traits import LevelTraits, level_means
+from mixedrec.estimators.traits import LevelTraits, answers_behind, level_means
 from mixedrec.estimators.uncertainty import EffectErrors, level_roots
 from mixedrec.formula import Groups, RandomSpec
 from mixedrec.formula.columns.grouping import combine
@@ -35,8 +37,10 @@ from mixedrec.ratings.catalogue import join_ids
 from mixedrec.ratings.factors import codes_of
 from mixedrec.solver import (
     Array,
+    Categorical,
     Codes,
     Criterion,
+    Discrete,
     Factor,
     Membership,
     Posterior,
@@ -47,8 +51,12 @@ from mixedrec.solver import (
     entries,
     estimates_at,
     flat,
+    settled_sites,
     square_root,
 )
+
+# One factor's share of a matrix like Z: the codes, the values and the number of levels.
+_Part = tuple[Codes, Array, int]
 
 
 class FoldedIn(LoadedModel):
@@ -73,6 +81,10 @@ class FoldedIn(LoadedModel):
         return f"<{self.record.method} fit of {self.record.spec.formula} with new levels: {gained}>"
 
 
+class FoldedInGLMM(DiscreteFitted, FoldedIn):
+    """The same for an ordinal, binomial or count response."""
+
+
 def fold_in(fit: Fitted, new_ratings: Any, *, weights: Any = None) -> FoldedIn:
     """Estimate the effects of new users and items, leaving all that was fitted as it is.
 
@@ -83,7 +95,7 @@ def fold_in(fit: Fitted, new_ratings: Any, *, weights: Any = None) -> FoldedIn:
     Parameters
     ----------
     fit : results
-        A mixed, moments, loaded or folded-in fit. It is not changed.
+        A mixed, generalized, moments, loaded or folded-in fit. It is not changed.
     new_ratings : DataFrame
         The model's columns. Incomplete rows are dropped, and added to ``n_dropped``.
     weights : str or array, optional
@@ -136,7 +148,8 @@ def fold_in(fit: Fitted, new_ratings: Any, *, weights: Any = None) -> FoldedIn:
     traits = [_wider_traits(fit.level_traits(f), rows, f, more, n_fitted[f]) for f, more in enumerate(gained)]
     new_levels = {factor.name: factor.levels[size:] for factor, size in zip(spec.random, sizes, strict=True)}
     contents = Contents(folded, covariances, traits, errors, fit.variance_errors, ())
-    return FoldedIn(contents, new_levels, len(rows), n_ignored)
+    kind = FoldedInGLMM if isinstance(record.family, Discrete) else FoldedIn
+    return kind(contents, new_levels, len(rows), n_ignored)
 
 
 def _padded(array: np.ndarray, more: int) -> np.ndarray:
@@ -166,22 +179,20 @@ def _absorb(
 
     An error in beta moves the residuals, so the same equations give the new effects' errors through beta.
     """
-    # A fit can have no residual variance, and the rows would then have infinite weight.
-    least = np.full(len(rows), 1e-10 * sum(covariance.trace() for covariance in record.covariances))
-    least /= 1.0 if rows.weights is None else rows.weights
-    linear = record.predictor.linear(rows)
-    precision = np.maximum(record.family.noise_variance(linear, rows.weights), least) ** -0.5
-    targets = (rows.y - linear)[:, None]
-    if errors is not None:
-        targets = np.hstack([targets, -errors.fixed_loadings(record, rows)])
     touched, roots, parts = [], [], []
     for f in n_fitted:
         levels, codes = np.unique(codes_of(rows, f), return_inverse=True)
         root, values = square_root(covariances[f][levels]), entries(rows.z[f])[2]
-        values = precision[:, None] * (1.0 if values is None else values)
+        values = np.ones((len(rows), 1)) if values is None else values
         touched.append(levels)
         roots.append(root)
         parts.append((codes, np.einsum("na,nab->nb", values, root[codes]), len(levels)))
+    linear = record.predictor.linear(rows)
+    weights, working = _as_gaussian(rows, record, linear, parts)
+    precision, targets = np.sqrt(weights), (working - linear)[:, None]
+    if errors is not None:
+        targets = np.hstack([targets, -errors.fixed_loadings(record, rows)])
+    parts = [(codes, precision[:, None] * values, size) for codes, values, size in parts]
     changes = [np.zeros((*effects.shape, targets.shape[1])) for effects in record.effects]
     updated = [np.zeros(effects.shape, bool) for effects in record.effects]
     solved = _solve(parts, precision[:, None] * targets)
@@ -198,6 +209,30 @@ def _absorb(
     return replace(errors, own=sparse.csr_array(errors.own * ~renewed + level_roots(covariances) * renewed))
 
 
+def _as_gaussian(rows: Rows, record: Record, linear: Array, parts: Sequence[_Part]) -> tuple[Array, Array]:
+    """Return each row's precision and response on the link scale. The parts hold Z L."""
+    family, n = record.family, len(rows)
+    if not isinstance(family, Discrete):
+        # A fit can have no residual variance, and the rows would then have infinite weight.
+        least = np.full(n, 1e-10 * sum(covariance.trace() for covariance in record.covariances))
+        least /= 1.0 if rows.weights is None else rows.weights
+        return 1 / np.maximum(family.noise_variance(linear, rows.weights), least), rows.y
+    spare = _Spare(parts, 1)
+    z, factors = spare.factors()
+
+    def longer(values: Array | None, fill: Any) -> Any:
+        return None if values is None else np.append(values, np.resize(fill, spare.n_rows))
+
+    # The spare rows also vary the response, which a user who liked everything does not.
+    y = longer(rows.y, family.categories if isinstance(family, Categorical) else [0, 1])
+    padded = Rows(
+        y, np.empty((len(y), 0)), z, longer(rows.weights, 1), longer(linear, 0), longer(rows.trials, 1)
+    )
+    problem = Problem(padded, factors, record.spec.response, linked=True)
+    weights, working = settled_sites(problem, family, [np.eye(factor.width) for factor in factors])
+    return weights[:n], working[:n]
+
+
 def _wider_traits(
     old: LevelTraits | None, rows: Rows, factor: int, gained: int, n_fitted: int
 ) -> LevelTraits | None:
@@ -206,9 +241,9 @@ def _wider_traits(
         return None
     rows, known = rows[(codes_of(rows, factor) >= n_fitted).nonzero()[0]], len(old.x)
     codes, size = codes_of(rows, factor), known + gained
-    added = np.bincount(codes, rows.weights, size)
+    added = np.bincount(codes, answers_behind(rows), size)
     weights, raw_means = _padded(old.weights, gained) + added, _padded(old.raw_means, gained)
-    gaps = level_means(codes, size, rows.y, rows.weights) - raw_means
+    gaps = level_means(codes, size, rows.y, answers_behind(rows)) - raw_means
     raw_means[added > 0] += (gaps * added / weights)[added > 0]
     first = np.unique(codes, return_index=True)[1][len(np.unique(codes)) - gained :]
 
@@ -251,23 +286,34 @@ def _extended(factor: RandomSpec, table: Table) -> RandomSpec:
     )
 
 
-def _solve(parts: Sequence[tuple[Codes, Array, int]], targets: Array) -> tuple[list[Array], list[Array]]:
+class _Spare:
+    """Rows of noise on a spare level of each factor, which no chain of rows links to the real levels.
+
+    The solver refuses columns that depend on each other, as those of a few new rows do. These rows make them
+    independent.
+    """
+
+    def __init__(self, parts: Sequence[_Part], n_targets: int) -> None:
+        self.parts, self.rng = parts, np.random.default_rng(0)
+        self.n_rows = 8 + n_targets + sum(values.shape[1] for _, values, _ in parts)
+
+    def padded(self, columns: Array) -> Array:
+        sizes = abs(columns).max(axis=0)
+        noise = self.rng.standard_normal((self.n_rows, len(sizes)))
+        return np.vstack([columns, noise * np.where(sizes > 0, sizes, 1)])
+
+    def factors(self) -> tuple[tuple[Membership, ...], list[Factor]]:
+        z = (Membership(np.append(c, [size] * self.n_rows), self.padded(v)) for c, v, size in self.parts)
+        return tuple(z), [Factor("", size + 1, (values.shape[1],)) for _, values, size in self.parts]
+
+
+def _solve(parts: Sequence[_Part], targets: Array) -> tuple[list[Array], list[Array]]:
     """Return u (levels, k, c) for each column of `targets`, and its covariances (levels, k, k).
 
-    A part is one factor's share of A: the codes, the values and the number of levels. To the solver, the
-    targets are the columns [X y], and G and the residual variance are 1.
+    The parts hold A. To the solver, the targets are the columns [X y], and G and the residual variance are 1.
     """
-    # The solver refuses columns that depend on each other, as those of a few new rows do. Rows of noise on
-    # a spare level of each factor make them independent, and no chain of rows links those to the real levels.
-    rng, extra = np.random.default_rng(0), 8 + targets.shape[1] + sum(own.shape[1] for _, own, _ in parts)
-
-    def padded(columns: Array) -> Array:
-        sizes = abs(columns).max(axis=0)
-        return np.vstack([columns, rng.standard_normal((extra, len(sizes))) * np.where(sizes > 0, sizes, 1)])
-
-    z = tuple(Membership(np.append(codes, [size] * extra), padded(values)) for codes, values, size in parts)
-    factors = [Factor("", size + 1, (values.shape[1],)) for _, values, size in parts]
-    table = padded(targets)
+    spare = _Spare(parts, targets.shape[1])
+    (z, factors), table = spare.factors(), spare.padded(targets)
     problem = Problem(Rows(table[:, -1], table[:, :-1], z), factors)
     scaling, solver = problem.scaling, choose_solver(problem, "auto")
     probing = None if solver == "exact" else Probing((0,) * len(factors), tolerance=1e-10)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -12,6 +12,7 @@ from scipy import special
 from mixedrec import estimators
 from mixedrec.errors import MixedrecError
 from mixedrec.estimators.error_sources import fixed_loadings, variance_errors
+from mixedrec.estimators.generalized.families import FamilyChoice
 from mixedrec.estimators.predictor import linear_predictor
 from mixedrec.estimators.uncertainty import Margin
 from mixedrec.formula import Design, Spec, parse, quote
@@ -128,12 +129,9 @@ def predict_likelihood(fold: Fold, reml: bool, solver: str, seed: int) -> Foreca
     return Forecast(linear, normal_chances(linear, variance, fold.categories), margin.half_width)
 
 
-def predict_generalized(
-    fold: Fold, family: Callable[[Problem], Discrete], solver: str, seed: int
-) -> Forecast:
-    """`family` gives the distribution from which the fit of a problem starts."""
+def predict_generalized(fold: Fold, family: FamilyChoice, solver: str, seed: int) -> Forecast:
     problem = Problem(fold.train, fold.factors, fold.design.spec.response, linked=True)
-    found = fit_generalized(problem, family(problem), solver=solver, seed=seed, quick=True)
+    found = fit_generalized(problem, family.start(problem), solver=solver, seed=seed, quick=True)
     linear = _predict(fold, problem, found.beta, found.effects)
     variance = Posterior(found.working, found).prediction_variance(fold.test)
     mean = found.family.mean(linear, variance)

@@ -15,8 +15,8 @@ import numpy as np
 from scipy import special
 
 from mixedrec.errors import MixedrecError
-from mixedrec.estimators import mixedlm
-from mixedrec.estimators.mixed.results import MixedLMResultsWrapper
+from mixedrec.estimators import glmm
+from mixedrec.estimators.tested import Tested
 from mixedrec.formula import quote
 
 # Stricter than the usual 5%, since the term is added unasked and reorders the list.
@@ -27,7 +27,7 @@ _SIGNIFICANT = 0.01
 class Popularity:
     """The fit to rank with, and the sentence that says that it has the popularity term (None if not)."""
 
-    fit: MixedLMResultsWrapper
+    fit: Tested
     sentence: str | None
 
 
@@ -36,7 +36,8 @@ def fit_for_ranking(
     data: Any,
     item: Hashable,
     *,
-    plain: MixedLMResultsWrapper | None = None,
+    plain: Tested | None = None,
+    family: Any = "gaussian",
     weights: Any = None,
     solver: str = "auto",
     seed: int = 0,
@@ -50,14 +51,14 @@ def fit_for_ranking(
     formula : str
         With an intercept and a random term on the column `item`.
     plain : results, optional
-        The REML fit of `formula`, if there is one already. It is returned when the term is not added.
-    data, weights, solver, seed
-        As in `mixedrec.mixedlm` and its ``fit``.
+        The fit of `formula`, if there is one already. It is returned when the term is not added.
+    data, family, weights, solver, seed
+        As in `mixedrec.glmm` and its ``fit``.
     """
     term = f"log(count({quote(item)}))"
 
-    def fitted(text: str) -> MixedLMResultsWrapper:
-        return mixedlm(text, data, weights=weights, eval_env={}).fit(solver=solver, seed=seed)
+    def fitted(text: str) -> Tested:
+        return glmm(text, data, family, weights=weights, eval_env={}).fit(solver=solver, seed=seed)
 
     try:
         richer = fitted(f"{formula} + {term}")
@@ -68,13 +69,14 @@ def fit_for_ranking(
         slope, se = record.beta[-1], np.sqrt(record.cov_beta[-1, -1])
         df = len(record.counts[record.factor_index(str(item))]) - len(record.beta)
         if df > 0 and 2 * special.stdtr(df, -abs(slope / se)) < _SIGNIFICANT:
-            return Popularity(richer, _sentence(term, slope * np.log(2), se * np.log(2)))
+            return Popularity(richer, _sentence(term, slope * np.log(2), se * np.log(2), record.family.link))
     return Popularity(fitted(formula) if plain is None else plain, None)
 
 
-def _sentence(term: str, per_doubling: float, se: float) -> str:
+def _sentence(term: str, per_doubling: float, se: float, link: str) -> str:
+    scale = "" if link == "identity" else f" on the {link} scale"
     return (
         f"Items with more ratings are rated {'higher' if per_doubling > 0 else 'lower'}, by "
-        f"{abs(per_doubling):.2g} (SE {se:.2g}) for each doubling of their count, so the ranking adds {term} "
-        "to the model: an item with few ratings is pulled towards the mean of items about as popular."
+        f"{abs(per_doubling):.2g} (SE {se:.2g}){scale} for each doubling of their count, so the ranking adds "
+        f"{term} to the model: an item with few ratings is pulled towards the mean of items about as popular."
     )

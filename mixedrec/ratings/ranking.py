@@ -21,7 +21,7 @@ from mixedrec.formula.table import as_table
 from mixedrec.inference.contrasts import require_level
 from mixedrec.ratings.factors import codes_of, is_intercept, require_count, rows_of, user_and_item
 from mixedrec.ratings.level_scores import LevelScores, slope_traits
-from mixedrec.ratings.rating_scale import to_ratings
+from mixedrec.ratings.rating_scale import rating_errors, to_ratings, variance_of_others
 from mixedrec.solver import Array, Membership, Posterior
 
 _COLUMNS = ("n", "raw_mean", "score", "se", "rank", "rank_lower", "rank_upper", "p_top", "top_k")
@@ -54,6 +54,8 @@ def leaderboard(
     ----------
     fit : results
         A mixed, moments, loaded or folded-in fit. Moments' effects are shrunk with their own variances.
+        With a family, levels are ranked on the link scale, and ``score`` and ``se`` are for the expected
+        rating, probability or count, averaged over the other factors' random intercepts.
     group : str, optional
         The factor; by default the items.
     top : int or None
@@ -115,8 +117,11 @@ def leaderboard(
     batches = (sign * batch for batch in scores.draw(competing[rivals], draws, posterior, rng))
     lower, upper, p_top = _rank_summary(batches, rivals.searchsorted(shown), draws, alpha, k)
     levels, rank = competing[shown], keys[order].searchsorted(keys[shown]) + 1
-    score = scores.values[levels] if term is not None else to_ratings(fit, scores.values[levels], bounds)
-    values = record.counts[factor][levels], traits.raw_means[levels], score, scores.se(levels)
+    score, se = scores.values[levels], scores.se(levels)
+    if term is None:
+        others = variance_of_others(record, scores.factors)
+        score, se = to_ratings(fit, score, bounds, others), rating_errors(record.family, score, se, others)
+    values = record.counts[factor][levels], traits.raw_means[levels], score, se
     ranks = rank, np.minimum(lower, rank), np.maximum(upper, rank), p_top, k
     columns = {} if labels is None else _labels(spec, labels, data, levels)
     board = pd.DataFrame(columns | dict(zip(_COLUMNS, values + ranks, strict=True)), spec.levels[levels])

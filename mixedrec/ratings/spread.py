@@ -17,10 +17,10 @@ from mixedrec.errors import MixedrecError
 from mixedrec.estimators.fitted import Fitted
 from mixedrec.estimators.kinds import as_fitted
 from mixedrec.estimators.tested import Tested
-from mixedrec.estimators.traits import level_means
+from mixedrec.estimators.traits import answers_behind, level_means
 from mixedrec.inference.refits import simulate_response
 from mixedrec.ratings.factors import codes_of, is_intercept
-from mixedrec.solver import Problem, fit_moments
+from mixedrec.solver import Discrete, Problem, fit_moments
 
 # Simulations for the moments' errors: the cells of X that all may cover, and limits on their number.
 _SIMULATED_CELLS, _FEWEST_DRAWS, _MOST_DRAWS = 4_000_000, 30, 200
@@ -38,7 +38,10 @@ def variance_limits(fit: Tested) -> pd.DataFrame:
         name: (table["variance"] + total * (df / special.chdtri(df, p) - 1)).clip(lower=0)
         for name, p in (("lower", 0.025), ("upper", 0.975))
     }
-    return table[["variance"]].assign(**limits)
+    found = table[["variance"]].assign(**limits)
+    if isinstance(record.family, Discrete):  # The link fixes the residual's variance.
+        found.iloc[-1] = record.scale
+    return found
 
 
 def larger_variance(limits: pd.DataFrame, first: str, second: str) -> str | None:
@@ -74,9 +77,9 @@ def raw_and_predicted(fit: Fitted, group: str | None = None) -> pd.DataFrame:
     factor, rows = record.spec.random[index], fit.design.rows
     if not is_intercept(factor):
         raise MixedrecError(f"{factor.name} has a random slope, which no raw mean matches. Plot intercepts.")
-    fitted = record.predictor.mean(rows)
+    fitted = np.asarray(fit.predict(random=True))
     means = {
-        name: level_means(codes_of(rows, index), len(factor.levels), values, rows.weights)
+        name: level_means(codes_of(rows, index), len(factor.levels), values, answers_behind(rows))
         for name, values in (("raw", rows.y), ("predicted", fitted))
     }
     return pd.DataFrame({"n": record.counts[index]} | means, index=factor.levels)

@@ -34,6 +34,7 @@ from mixedrec.solver.responses.discrete import (
 )
 from mixedrec.solver.responses.families import Family, Gaussian
 from mixedrec.solver.responses.fit import GeneralizedEstimates, fit_generalized, ordinal_family
+from mixedrec.solver.responses.held import settled_sites
 from mixedrec.solver.responses.noise import NoiseEstimates, distinct_columns, fit_noise
 from mixedrec.solver.responses.noise_model import Noise
 from mixedrec.solver.responses.separation import SeparationError
@@ -106,6 +107,7 @@ __all__ = [
     "parameters_for",
     "random_part",
     "refit",
+    "settled_sites",
     "square_root",
     "threads",
     "times",
