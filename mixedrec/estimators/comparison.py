@@ -44,7 +44,10 @@ def anova(*fits: Tested, refit: bool | None = None) -> pd.DataFrame:
             raise MixedrecError(
                 f"Argument {number} is a {type(fit).__name__}. mr.anova needs fits of mr.mixedlm."
             )
-    names = [fit.spec.formula or "" for fit in fits]
+    names = [
+        (fit.spec.formula or "") + (f", noise {fit.spec.noise.formula}" if fit.spec.noise else "")
+        for fit in fits
+    ]
     if "" in names or len(set(names)) < len(names):
         names = [f"model {number}" for number in range(1, len(fits) + 1)]
     return compare_fits([fit.free_fit("mr.anova") for fit in fits], names, refit)

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from mixedrec.errors import MixedrecError
+from mixedrec.estimators import noise
 from mixedrec.estimators.blocks import BlockPredictor
 from mixedrec.estimators.inputs import problem_of
 from mixedrec.estimators.intervals import Prediction, get_prediction
@@ -185,6 +186,27 @@ class Fitted:
     @cached_property
     def _blocks(self) -> BlockPredictor:
         return BlockPredictor(self.record, [self.level_covariances(f) for f in range(len(self.spec.random))])
+
+    @property
+    def noise_params(self) -> pd.Series:
+        """The coefficients of the log residual SD, and then the SD of the levels' own log SDs."""
+        return pd.Series(noise.noise_parts(self.record)[1].parameters, noise.noise_names(self.record))
+
+    def noise_table(self, alpha: float = 0.05) -> pd.DataFrame:
+        """Return `noise_params` as ``estimate``, with Wald's se, p, lower and upper."""
+        return noise.noise_table(self.record, alpha)
+
+    def noise_effects(self, group: str | None = None, alpha: float = 0.05) -> pd.DataFrame:
+        """Return each level's residual ``sd`` at weight 1, with its ``n`` rows, ``lower`` and ``upper``.
+
+        Parameters
+        ----------
+        group : str, optional
+            The factor of the random term of ``noise=``, or a column of its fixed terms.
+        """
+        if (column := noise.fixed_group(self.record, group)) is not None:
+            return noise.group_noise(self.record, self.design, column, alpha)
+        return noise.level_noise(self.record, group, alpha)
 
     def predict(self, exog: Any = None, *, random: bool | None = None, bounds: Bounds = None) -> Any:
         """Predict the response.

@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 
 from mixedrec.errors import MixedrecError
+from mixedrec.estimators.noise import RowNoise
 from mixedrec.estimators.predictor import Bounds, clip, read_bounds
 from mixedrec.estimators.record import Record
 from mixedrec.estimators.uncertainty import (
@@ -97,7 +98,9 @@ def get_prediction(fit: Predicts, new: Any, weights: Any, bounds: Bounds, random
     random = record.random_by_default if random is None else random
     rows = fit.design.rows if new is None else record.spec.encode(new, random=random)
     mean = record.predictor.linear(rows, random)
-    noise = record.family.noise_variance(mean, _weights(fit, new, weights, len(rows)))
+    weights = _weights(fit, new, weights, len(rows))
+    unequal = _unequal_noise(fit, new, rows if random else None, weights)
+    noise = record.family.noise_variance(mean, weights) if unequal is None else unequal.typical
     if random:
         variance = np.maximum(fit.prediction_variance(rows), 0) + absent_variance(record, new)
     else:
@@ -125,12 +128,24 @@ def get_prediction(fit: Predicts, new: Any, weights: Any, bounds: Bounds, random
         margins = errors.margins(rows, loadings, variances, record.covariances, record.counts, shrunk)
         if not random:
             margins[0] = Margin(variance, errors.fixed_df(loadings))
+    if unequal is not None:
+        margins[1], noise = unequal.widened(margins[1]), noise + (unequal.expected - unequal.typical)
     index = fit.design.index if new is None else new.index if isinstance(new, pd.DataFrame) else None
     return Prediction(record.family, mean, variance, noise, margins[0], margins[1], unseen, index, bounds)
 
 
 def _table(fit: Predicts, new: Any) -> Table:
     return fit.design.table if new is None else as_table(new)
+
+
+def _unequal_noise(fit: Predicts, new: Any, rows: Rows | None, weights: Any) -> RowNoise | None:
+    """Without `rows`, the noise is that of a new level."""
+    spec, noise = fit.record.spec.noise, fit.record.noise
+    if spec is None or noise is None:
+        return None
+    x = spec.columns.matrix(_table(fit, new))
+    unseen = None if spec.factor is None else np.full(len(x), -1)
+    return RowNoise.of(noise, x, unseen if rows is None else spec.codes(rows), weights)
 
 
 def _new_levels(fit: Predicts, new: Any, n: int) -> tuple[FactorRows, ...]:

@@ -15,7 +15,7 @@ from mixedrec.data.roles import name_meant
 from mixedrec.errors import MixedrecError
 from mixedrec.estimators.predictor import Predictor
 from mixedrec.formula import Spec
-from mixedrec.solver import Array, Codes, Discrete, Family, Ordinal, Problem, Rows, Taste
+from mixedrec.solver import Array, Codes, Discrete, Family, Noise, Ordinal, Problem, Rows, Taste
 from mixedrec.text import list_names
 
 
@@ -40,6 +40,8 @@ class Record:
         How many levels at the end of each factor were folded in after the fit; empty if none were.
     facts
         Plain values that only some methods have, such as ``llf``.
+    noise
+        The estimates for ``spec.noise``, if there is one.
     taste
         The low-rank term of a latent fit.
     """
@@ -59,6 +61,7 @@ class Record:
     observed_range: tuple[float, float] | None = None
     n_folded: tuple[int, ...] = ()
     facts: Mapping[str, Any] = field(default_factory=dict)
+    noise: Noise | None = None
     taste: Taste | None = None
 
     @property

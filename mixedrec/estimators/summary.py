@@ -14,6 +14,7 @@ from statsmodels.iolib import summary2
 
 from mixedrec import text as escape
 from mixedrec.errors import MixedrecError
+from mixedrec.estimators.noise import noise_table
 from mixedrec.estimators.record import Record
 from mixedrec.inference.variances import shares_on_own_rows, variance_table
 from mixedrec.markup import TextTable
@@ -77,6 +78,10 @@ def _styled(values: Iterable[float], style: str) -> list[str]:
     return [format(value, style) if np.isfinite(value) else "" for value in values]
 
 
+def _p_values(values: Iterable[float]) -> list[str]:
+    return ["<0.0001" if p < 1e-4 else _styled([p], ".4f")[0] for p in values]
+
+
 def renamed(given: Sequence[str] | None, names: list[str], option: str) -> list[str]:
     if given is not None and len(given) != len(names):
         raise MixedrecError(f"{option} should be a list of length {len(names)}, not {len(given)}.")
@@ -120,6 +125,14 @@ def _random_table(record: Record, variances: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame({name: cells for name, cells in columns.items() if any(cells)}, [*groups, "Residual"])
 
 
+def _noise_table(record: Record) -> pd.DataFrame:
+    table = noise_table(record, 0.05)
+    slopes = np.exp(table["estimate"].where(table["p"].notna()))
+    columns = {"Log noise SD": _numbers(table["estimate"], table["se"]), "Std.Err.": _numbers(table["se"])}
+    columns |= {"SD ratio": _numbers(slopes), "P>|z|": _p_values(table["p"])}
+    return pd.DataFrame({name: cells for name, cells in columns.items() if any(cells)}, table.index)
+
+
 def _assemble(
     record: Record,
     notes: list[str],
@@ -140,6 +153,8 @@ def _assemble(
             pd.DataFrame({heading: _numbers(own, errors), "Std.Err.": _numbers(errors)}, own.index)
         )
     summary.add_df(_random_table(record, variances))
+    if record.noise is not None:
+        summary.add_df(_noise_table(record))
     if "latent_variance" in record.facts:
         notes = [*notes, "Variances are on the link scale, where the family implies the residual's."]
     for text in [f"Formula: {formula}"] * (formula is not None) + notes:
@@ -166,7 +181,7 @@ def tested_summary(
     if method != "normal":
         columns["df"] = _styled(tests["df"], ".1f")
     columns[letter] = _styled(tests["t"], ".3f")
-    columns[f"P>|{letter}|"] = ["<0.0001" if p < 1e-4 else _styled([p], ".4f")[0] for p in tests["p"]]
+    columns[f"P>|{letter}|"] = _p_values(tests["p"])
     columns[f"[{alpha / 2:g}"] = _numbers(tests["lower"], se)
     columns[f"{1 - alpha / 2:g}]"] = _numbers(tests["upper"], se)
     facts = _facts(record, response, {"Tests": _TESTS[method]})

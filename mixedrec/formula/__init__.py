@@ -3,6 +3,7 @@
 from mixedrec.formula.columns.bridge import dummy_matrix, linear_constraint
 from mixedrec.formula.columns.grouping import Groups
 from mixedrec.formula.columns.matrix import Columns, Term
+from mixedrec.formula.columns.noise import NoiseSpec, parse_noise
 from mixedrec.formula.columns.random import RandomSpec
 from mixedrec.formula.columns.response import ResponseCoding
 from mixedrec.formula.columns.variables import UnseenLevel
@@ -25,6 +26,7 @@ __all__ = [
     "Formula",
     "Grid",
     "Groups",
+    "NoiseSpec",
     "RandomSpec",
     "ResponseCoding",
     "Spec",
@@ -37,6 +39,7 @@ __all__ = [
     "dummy_matrix",
     "linear_constraint",
     "parse",
+    "parse_noise",
     "quote",
     "ratings_formula",
     "reference_grid",

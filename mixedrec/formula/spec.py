@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from mixedrec.errors import MixedrecError
 from mixedrec.formula.columns.grouping import Groups
 from mixedrec.formula.columns.matrix import Columns, lone_columns, used_columns
+from mixedrec.formula.columns.noise import NoiseSpec
 from mixedrec.formula.columns.random import RandomSpec
 from mixedrec.formula.columns.response import ResponseCoding, rows_to_fit
 from mixedrec.formula.evaluation.expressions import Expression
@@ -43,6 +44,8 @@ class Spec:
         A column for each ``offset()``.
     response_coding : ResponseCoding
         The kind of response, and its labels.
+    noise : NoiseSpec or None
+        The model of the residual SD.
     """
 
     formula: str | None
@@ -53,6 +56,7 @@ class Spec:
     group_name: str | None = None
     offsets: Columns = field(default_factory=partial(lone_columns, ()))
     response_coding: ResponseCoding = field(default_factory=ResponseCoding)
+    noise: NoiseSpec | None = None
 
     @property
     def response(self) -> str:
@@ -68,6 +72,7 @@ class Spec:
     def expressions(self) -> list[Expression]:
         """Every expression of the model, the response first."""
         parts: list[Columns | RandomSpec] = [self.fixed, self.offsets, *self.random]
+        parts += [self.noise.columns] if self.noise else []
         return [self.outcome, *(e for part in parts for e in part.expressions)]
 
     @property

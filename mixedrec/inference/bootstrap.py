@@ -72,6 +72,7 @@ def bootstrap(fit: MixedFit, count: int, seed: Any, n_jobs: int | None) -> Boots
     names = sd_names(spec, parameters) + [spec.fixed.names[column] for column in problem.scaling.kept]
     require_memory(32 * count * len(names), f"Keeping {count:,} draws", "Ask for fewer.")
     simulator = fit.simulator(int(np.random.default_rng(seed).integers(2**63)))
+    names += simulator.extra_names
     batches = []
     with progress_bar(desc="Bootstrap", total=count) as bar:
         for batch in _batches(simulator, count, n_jobs):

@@ -15,7 +15,7 @@ from scipy import special
 
 from mixedrec.errors import ConvergenceError, MixedrecError
 from mixedrec.inference.fit import MixedFit
-from mixedrec.solver import Array, as_matrix, deviance_difference
+from mixedrec.solver import Array, as_matrix, deviance_difference, distinct_columns
 
 _NO_GAIN = 1e-7
 _NOISE_QUANTILES = 2000
@@ -23,6 +23,11 @@ _NOISE_QUANTILES = 2000
 
 def compare_fits(fits: Sequence[MixedFit], names: Sequence[str], refit: bool | None) -> pd.DataFrame:
     """Return a row per fit, smallest first, each tested against the one above."""
+    if any(fit.design.spec.noise and fit.design.spec.noise.factor is not None for fit in fits):
+        raise MixedrecError(
+            "mr.anova cannot test a fit with a random term in noise=, whose log-likelihood is approximate. "
+            "Use fit.anova() for fixed effects, fit.noise_table() for the noise, or mr.cross_validate."
+        )
     for fit, name in zip(fits[1:], names[1:], strict=True):
         _require_same_rows(fits[0], fit, f"{names[0]} and {name}")
     comparable = all(_same_criterion(fits[0], fit) for fit in fits[1:])
@@ -44,7 +49,7 @@ def compare_fits(fits: Sequence[MixedFit], names: Sequence[str], refit: bool | N
         row["chisq_se"] = np.nan
         if above is not None:
             df, boundary = npar - _n_parameters(above), _adds_one_effect(above, fit)
-            if df and _fixed_within(above, fit) and _random_within(above, fit):
+            if df and _fixed_within(above, fit) and _random_within(above, fit) and _noise_within(above, fit):
                 gain, error = 2 * (llf - above.estimates.llf), 0.0
                 if above.estimates.llf_se or fit.estimates.llf_se:
                     gain, error = deviance_difference(above.posterior.point, fit.posterior.point)
@@ -61,7 +66,8 @@ def compare_fits(fits: Sequence[MixedFit], names: Sequence[str], refit: bool | N
 
 
 def _n_parameters(fit: MixedFit) -> int:
-    return fit.problem.n_fixed + fit.problem.parameters.size + 1
+    noise = fit.design.spec.noise
+    return fit.problem.n_fixed + fit.problem.parameters.size + (noise.columns.width if noise else 1)
 
 
 def _tail(gain: float, df: int, boundary: bool, error: float) -> float:
@@ -107,6 +113,14 @@ def _fixed_within(small: MixedFit, large: MixedFit) -> bool:
     # The columns of both are orthonormal.
     overlap = outer @ (inner if weights is None else inner * weights).T
     return bool((np.square(overlap).sum(axis=0) > 1 - 1e-6).all())
+
+
+def _noise_within(small: MixedFit, large: MixedFit) -> bool:
+    inner, outer = small.design.spec.noise, large.design.spec.noise
+    if inner is None or outer is None:
+        return inner is None or inner.columns.is_intercept
+    both = np.hstack([outer.columns.matrix(large.design.table), inner.columns.matrix(small.design.table)])
+    return not distinct_columns(both)[outer.columns.width :].any()
 
 
 def _adds_one_effect(small: MixedFit, large: MixedFit) -> bool:

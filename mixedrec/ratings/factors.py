@@ -63,7 +63,7 @@ def pair_counts(fit: Fitted, first: int, second: int) -> sparse.sparray:
     """Return the number of rows on each pair of levels of two factors."""
     rows, problem = fit.design.rows, fit.problem
     plain = rows.weights is None and len(rows.z) == 2 and all(map(is_intercept, fit.spec.random))
-    if plain and problem.coupling is not None:
+    if plain and fit.spec.noise is None and problem.coupling is not None:
         counts = problem.coupling.gather()[0]
         return counts if first == problem.eliminated else counts.T
     shape = problem.factors[first].n_levels, problem.factors[second].n_levels

@@ -20,11 +20,12 @@ from mixedrec.estimators.mixed import stock
 from mixedrec.estimators.mixed.arguments import STOCK_OPTIONS, read_criterion
 from mixedrec.estimators.mixed.base import MixedLMBase
 from mixedrec.estimators.mixed.likelihood import Likelihood
+from mixedrec.estimators.mixed.noisy import NoisyResults, refuse_with_noise
 from mixedrec.estimators.mixed.results import MixedLMResults, MixedLMResultsWrapper
 from mixedrec.estimators.predictor import with_offset
 from mixedrec.formula import Design, caller_env, design_from_arrays
 from mixedrec.inference.refits import simulate_response
-from mixedrec.solver import Array, Family, Gaussian, Problem, check_identified, fit_gaussian
+from mixedrec.solver import Array, Family, Gaussian, Problem, check_identified, fit_gaussian, fit_noise
 
 # A model with groups= warns at a variance below this share of the noise in a level's mean.
 _NEARLY_SINGULAR = 0.05
@@ -75,6 +76,7 @@ class MixedLM(MixedLMBase):
         *,
         groups: Any = None,
         weights: Any = None,
+        noise: str | None = None,
         use_sqrt: bool = True,
         eval_env: Any = None,
     ) -> MixedLM:
@@ -94,6 +96,9 @@ class MixedLM(MixedLMBase):
         missing : {"drop", "raise"}
         weights : str or array, optional
             Precisions: a row's residual variance is ``scale / weight``. Rows of weight zero are absent.
+        noise : str, optional
+            A model for the log of the residual SD: fixed terms as in ``"~ diet"``, a random term as in
+            ``"~ (1 | user)"``, or both. See ``noise_params`` and ``noise_effects`` of the results.
         use_sqrt : bool
             Whether `loglike` and `score` read packed variances as square roots.
         eval_env : int or mapping, optional
@@ -107,7 +112,7 @@ class MixedLM(MixedLMBase):
         True
         """
         random = {"groups": groups, "re_formula": re_formula, "vc_formula": vc_formula}
-        rows = {"weights": weights, "subset": subset, "missing": missing}
+        rows = {"weights": weights, "subset": subset, "missing": missing, "noise": noise}
         model = cls.__new__(cls)
         model._adopt(
             *prepare(formula, data, env=caller_env(eval_env, user_frame=2), **random, **rows), use_sqrt
@@ -169,8 +174,8 @@ class MixedLM(MixedLMBase):
             results.hist = found.hist
         else:
             relative = None if start is None else self.problem.to_relative(self.packing.unpack(start))
-            estimates = fit_gaussian(self.problem, reml=reml, solver=solver, start=relative, seed=seed)
-            results = MixedLMResults(self, estimates, use_t)
+            results = self._solve(use_t, reml=reml, solver=solver, start=relative, seed=seed)
+            estimates = results.mixed_fit.estimates
             if full_output:
                 results.hist = [{"converged": estimates.converged, "iterations": estimates.n_steps}]
             if self.spec.group_name is not None:
@@ -181,6 +186,16 @@ class MixedLM(MixedLMBase):
             warnings.warn(results.notes[-1], ConvergenceWarning, stacklevel=2)
         return MixedLMResultsWrapper(results)
 
+    def _solve(self, use_t: bool, **options: Any) -> MixedLMResults:
+        if (noise := self.spec.noise) is None:
+            return MixedLMResults(self, fit_gaussian(self.problem, **options), use_t)
+        x = noise.columns.matrix(self.design.table)
+        return NoisyResults(self, fit_noise(self.problem, x, noise.factor, **options), use_t)
+
+    def _require_equal_noise(self, what: str) -> None:
+        if self.spec.noise is not None:
+            refuse_with_noise(what)
+
     def fit_regularized(self, *args: Any, **kwargs: Any) -> MixedLMResultsWrapper:
         """Fit with penalised fixed effects, by statsmodels' code and with its arguments."""
         found = self._stock().fit_regularized(*args, **kwargs)
@@ -188,6 +203,7 @@ class MixedLM(MixedLMBase):
         return MixedLMResultsWrapper(MixedLMResults(self, estimates, False, found))
 
     def _stock(self) -> upstream.MixedLM:
+        self._require_equal_noise('statsmodels\' code (solver="statsmodels", free= or a penalty)')
         model = stock.stock_model(self)
         check_identified(self.problem)
         return model
@@ -195,6 +211,7 @@ class MixedLM(MixedLMBase):
     # The likelihood, for the criterion of the last call of `fit`, as in statsmodels.
 
     def _likelihood(self, params: Any, profile_fe: bool) -> Likelihood:
+        self._require_equal_noise("statsmodels' loglike, score or hessian")
         return Likelihood(self, self.packing.as_params(params, self.use_sqrt), self.reml, profile_fe)
 
     def loglike(self, params: Any, profile_fe: bool = True) -> float:
@@ -240,6 +257,7 @@ class MixedLM(MixedLMBase):
         return self._likelihood(_components(fe_params, cov_re, vcomp), False).estimates.scale
 
     def get_distribution(self, params: Any, scale: float, exog: Any = None) -> Distribution:
+        self._require_equal_noise("get_distribution")
         params = self.packing.as_params(params, use_sqrt=False)
         mean = with_offset(
             np.asarray(self.exog if exog is None else exog) @ params.fe_params, self.design.rows

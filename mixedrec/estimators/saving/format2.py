@@ -25,6 +25,7 @@ from mixedrec.solver import (
     Gaussian,
     Membership,
     NegativeBinomial,
+    Noise,
     Ordinal,
     Poisson,
     Taste,
@@ -33,6 +34,17 @@ from mixedrec.solver import (
 FORMAT = 2
 # The "fit" part of a file, with its arrays in place.
 Tree = dict[str, Any]
+# The field of `Noise` for each key of "noise".
+_NOISE_KEYS = {
+    "coefficients": "coefficients",
+    "covariance": "covariance",
+    "average_columns": "centre",
+    "shape": "shape",
+    "log_shape_se": "log_shape_se",
+    "level_df": "df",
+    "level_squares": "squares",
+    "level_columns": "level_x",
+}
 # By name: each family's class, and its field for each key of "parameters".
 _FAMILIES: dict[str, tuple[Any, dict[str, str]]] = {
     "gaussian": (Gaussian, {"residual_variance": "scale"}),
@@ -118,7 +130,8 @@ def read_family(tree: Tree) -> Family:
     build, fields = _FAMILIES.get(kind, (None, {}))
     known = build is not None and link in getattr(build, "links", ("identity",))
     unknown = [f"the {kind} family with the {link} link"] * (not known)
-    unknown += ["a noise part"] * (tree["noise"] is not None)
+    known_noise = tree["noise"] is None or (build is Gaussian and set(tree["noise"]) == set(_NOISE_KEYS))
+    unknown += ["a noise part"] * (not known_noise)
     unknown += ["a latent part"] * (tree["latent"] is not None and tree["method"] != "latent")
     unknown += [f"the parameter {name}" for name in tree["parameters"] if name not in fields]
     if build is None or unknown:
@@ -150,6 +163,7 @@ def from_contents(contents: Contents) -> Tree:
     record, errors, variances = contents.record, contents.effect_errors, contents.variance_errors
     sizes = record.nobs, record.n_dropped, record.family, record.observed_range
     tree = common_parts(record.method, *sizes, record.facts, contents.notes)
+    tree["noise"] = record.noise and {key: getattr(record.noise, name) for key, name in _NOISE_KEYS.items()}
     tree["predicts_random"] = record.random_by_default
     tree["fixed"] = {"columns": record.kept, "estimates": record.beta, "covariance": record.cov_beta}
     tree["factors"] = [
@@ -219,6 +233,7 @@ def to_contents(spec: Spec, tree: Tree) -> Contents:
         observed_range=read_range(tree),
         n_folded=tuple(int(own["folded_in"]) for own, _, _ in factors),
         facts=tree["statistics"],
+        noise=_noise(spec, tree["noise"]),
         taste=_taste(tree["latent"], [n for _, n, _ in factors]) if tree["method"] == "latent" else None,
     )
     in_order = (np.diff(record.kept, prepend=-1, append=spec.fixed.width) > 0).all()
@@ -246,6 +261,21 @@ def _taste(part: Tree, sizes: Sequence[int]) -> Taste:
     return Taste(
         means, variances, effects, covariances, *sizes_of_taste, checked(part["error_limits"], (30,))
     )
+
+
+def _noise(spec: Spec, part: Tree | None) -> Noise | None:
+    if spec.noise is None and part is None:
+        return None
+    if spec.noise is None or part is None:
+        raise ValueError("the noise does not match the formula")
+    noise, k = Noise(**{name: part[key] for key, name in _NOISE_KEYS.items()}), spec.noise.columns.width
+    n = 0 if spec.noise.factor is None else len(spec.random[spec.noise.factor].levels)
+    shapes = {"coefficients": (k,), "covariance": (k, k), "centre": (k,), "df": (n,), "squares": (n,)}
+    for name, shape in (shapes | {"level_x": (n, k if n else 0)}).items():
+        checked(getattr(noise, name), shape)
+    if not (noise.shape > 0 and (noise.df >= 0).all() and (noise.squares >= 0).all()):
+        raise ValueError("impossible estimates")
+    return noise
 
 
 def _traits(record: Record, part: Tree, n: int) -> LevelTraits:

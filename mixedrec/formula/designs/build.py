@@ -14,6 +14,7 @@ from mixedrec.formula.columns.components import learn_component
 from mixedrec.formula.columns.grouping import Groups, combine
 from mixedrec.formula.columns.matrix import Columns, Plan, lone_columns, required_columns, used_columns
 from mixedrec.formula.columns.members import bind_key
+from mixedrec.formula.columns.noise import NoisePlan
 from mixedrec.formula.columns.random import RandomSpec, learn_factor, learn_shared_factor
 from mixedrec.formula.columns.response import is_cbind, learn_response, rows_to_fit
 from mixedrec.formula.columns.rowwise import require_row_by_row
@@ -74,6 +75,7 @@ def build_design(
     missing: str = "drop",
     env: Env | None = None,
     response: str = "number",
+    noise: str | None = None,
 ) -> Design:
     """Build the design of a mixed model.
 
@@ -94,6 +96,8 @@ def build_design(
         The caller's variables, from `caller_env`.
     response : {"number", "binomial", "ordinal", "count"}
         What the left side holds; see `ResponseCoding`. "ordinal" always has the intercept column.
+    noise : str, optional
+        A one-sided formula for the log of the residual SD.
 
     Returns
     -------
@@ -101,8 +105,16 @@ def build_design(
         Its factors are the one of `re_formula`, then bar terms in formula order, then components by name.
     """
     table = as_table(data)
-    bound = bind_model(formula, table, groups, re_formula, vc_formula, {} if env is None else env, response)
-    return learn_design(formula, bound, table, weights, subset, missing)
+    env = {} if env is None else env
+    bound = bind_model(formula, table, groups, re_formula, vc_formula, env, response)
+    if noise is None:
+        return learn_design(formula, bound, table, weights, subset, missing)
+    planned = NoisePlan(noise, table, env)
+    refuse_hyphens([noise], table)
+    bound = bound._replace(expressions=[*bound.expressions, *planned.plan.expressions])
+    design = learn_design(formula, bound, table, weights, subset, missing)
+    learned = planned.learn(design.table, design.spec.random, bound.outcome.columns)
+    return replace(design, spec=replace(design.spec, noise=learned))
 
 
 def learn_design(formula: str, bound: Bound, table: Table, weights: Any, subset: Any, missing: str) -> Design:

@@ -10,6 +10,7 @@ import pandas as pd
 
 from mixedrec.errors import MixedrecError
 from mixedrec.formula.columns.matrix import Block, Columns, lone_columns
+from mixedrec.formula.columns.noise import NoiseSpec
 from mixedrec.formula.columns.random import RandomSpec
 from mixedrec.formula.columns.response import KINDS, ResponseCoding
 from mixedrec.formula.columns.variables import Coding, Variable
@@ -42,6 +43,8 @@ def dump_fields(spec: Mapping[str, Any]) -> tuple[State, Arrays]:
         state["offsets"] = [_dump_expression(own, arrays) for own in spec["offsets"].expressions]
         state["response"] = {name: dump(own, arrays) for name, own in vars(spec["response_coding"]).items()}
         state["random"] = [_dump_random(factor, arrays) for factor in spec["random"]]
+        if noise := spec["noise"]:
+            state["noise"] = vars(noise) | {"columns": _dump_columns(noise.columns, arrays)}
     except TypeError as error:
         raise MixedrecError(
             f"The model cannot be saved: its levels hold {error}. Use text or numbers."
@@ -116,6 +119,7 @@ def restore_fields(state: State, arrays: Mapping[str, np.ndarray]) -> dict[str, 
             ),
             response_coding=_restore_response(state.get("response", {}), arrays),
             random=tuple(_restore_random(factor, arrays) for factor in state["random"]),
+            noise=_restore_noise(state, arrays) if "noise" in state else None,
             **{name: restore(state[name], arrays) for name in _SPEC_FIELDS},
         )
     except Unsafe as error:
@@ -131,6 +135,13 @@ def restore_fields(state: State, arrays: Mapping[str, np.ndarray]) -> dict[str, 
 def _require(condition: Any, what: str) -> None:
     if not condition:
         raise ValueError(f"inconsistent {what}")
+
+
+def _restore_noise(state: State, arrays: Mapping[str, np.ndarray]) -> NoiseSpec:
+    own, random = state["noise"], state["random"]
+    with_ids = [index for index, factor in enumerate(random) if not restore(factor["is_sparse"], arrays)]
+    _require(own["factor"] in [None, *with_ids], "noise")
+    return NoiseSpec(str(own["formula"]), _restore_columns(own["columns"], arrays), own["factor"])
 
 
 def _restore_response(state: State, arrays: Mapping[str, np.ndarray]) -> ResponseCoding:
