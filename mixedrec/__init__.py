@@ -26,6 +26,7 @@ _HOMES = {
     "leaderboard": "ratings",
     "recommend": "ratings",
     "reliability": "ratings",
+    "screen_raters": "ratings",
 }
 _MODULES = ("plots", "report", "teaching")
 # Not in __all__, where they would replace a script's own variables.

@@ -9,6 +9,7 @@ from mixedrec.ratings.folding import FoldedIn, fold_in
 from mixedrec.ratings.ranking import leaderboard
 from mixedrec.ratings.recommendation import recommend
 from mixedrec.ratings.scores import CrossValidation
+from mixedrec.ratings.screening import screen_raters
 
 __all__ = [
     "Comparison",
@@ -25,5 +26,6 @@ __all__ = [
     "leaderboard",
     "recommend",
     "reliability",
+    "screen_raters",
     "user_and_item",
 ]

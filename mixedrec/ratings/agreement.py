@@ -15,7 +15,9 @@ usual ones in a complete design.
 
 from __future__ import annotations
 
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from math import ceil
 from typing import NamedTuple
 
@@ -23,16 +25,15 @@ import numpy as np
 import pandas as pd
 from scipy import sparse, special
 
-from mixedrec.data.roles import find_roles
+from mixedrec.data import lookup
 from mixedrec.errors import MixedrecError
-from mixedrec.estimators import mixedlm
 from mixedrec.estimators.fitted import Fitted, Record
 from mixedrec.estimators.kinds import as_fitted
 from mixedrec.estimators.traits import level_means, value_per_level
-from mixedrec.formula import ratings_formula
 from mixedrec.inference.contrasts import require_level
 from mixedrec.ratings.factors import codes_of, is_intercept, pair_counts
-from mixedrec.ratings.targets import rater_codes, target_and_rater
+from mixedrec.ratings.sheet import ScoreSheet, krippendorff
+from mixedrec.ratings.targets import fit_of_table, rater_codes, rater_ids, target_and_rater
 from mixedrec.solver import (
     Array,
     Codes,
@@ -74,6 +75,16 @@ class Reliability:
     overlap: float
     target: str
     rater: str | None
+    _sheet: ScoreSheet
+    _level: float
+
+    @cached_property
+    def alpha(self) -> pd.DataFrame:
+        """Krippendorff's ``alpha``, ``lower`` and ``upper``, for a nominal, an ordinal and an interval scale.
+
+        It is of the scores as they were given, without weights or covariates.
+        """
+        return krippendorff(self._sheet, self._level)
 
     @property
     def kind(self) -> str:
@@ -102,7 +113,12 @@ class Reliability:
 
 
 def reliability(
-    fit: Fitted | pd.DataFrame, target: str | None = None, rater: str | None = None, *, alpha: float = 0.05
+    fit: Fitted | pd.DataFrame,
+    target: str | None = None,
+    rater: str | None = None,
+    *,
+    alpha: float = 0.05,
+    without: Iterable[Hashable] = (),
 ) -> Reliability:
     """Say how reliably ratings tell the targets apart.
 
@@ -116,6 +132,9 @@ def reliability(
         Needed where the names do not settle them, as ``judge`` or ``movieId`` do. Without raters only the
         one-way ICCs exist, and with raters as a fixed factor only those of consistency.
     alpha : float
+        The share of the time that the intervals miss.
+    without : list of IDs, optional
+        Raters to leave out, such as those that `screen_raters` flags. The variances are fitted again.
 
     Examples
     --------
@@ -125,8 +144,7 @@ def reliability(
     """
     require_level(alpha)
     if isinstance(fit, pd.DataFrame):
-        rater, target, rating = find_roles(fit.columns, rater, target)
-        fit = mixedlm(ratings_formula(rating, rater, target), fit).fit()
+        fit, target, rater = fit_of_table(fit, target, rater)
     record, design = as_fitted(fit, "Reliability").record, fit.design
     if sloped := [factor.name for factor in record.spec.random if not is_intercept(factor)]:
         raise MixedrecError(f"An ICC needs random intercepts only, and {sloped[0]} has a random slope.")
@@ -134,8 +152,14 @@ def reliability(
     ratings = _Ratings(record, design.rows, record.spec.factors, target)
     raters = None if rater is None else rater_codes(design, rater)
     random_raters = any(factor.name == rater for factor in record.spec.random)
+    if left_out := [without] if isinstance(without, str | int) else list(without):
+        if rater is None or raters is None:
+            raise MixedrecError("without= names raters, and this model has none.")
+        kept = np.flatnonzero(~np.isin(raters, _codes_to_leave_out(rater_ids(design, rater), left_out)))
+        ratings, raters = ratings.only(kept), pd.factorize(raters[kept])[0]
+    sheet = ScoreSheet(ratings.targets, raters, ratings.rows.y)
     if raters is not None:
-        if random_raters:  # The solver may have counted the pairs already.
+        if random_raters and not left_out:  # The solver may have counted the pairs already.
             pairs = pair_counts(fit, record.factor_index(target), record.factor_index(rater))
         else:
             pairs = _count_pairs(ratings.targets, raters)
@@ -166,9 +190,18 @@ def reliability(
         for kind, single in odds.items()
     }
     columns = ["kind", "unit", "icc", "lower", "upper", "target"]
-    return Reliability(
-        pd.DataFrame.from_dict(named, orient="index", columns=columns), k, overlap, target, rater
-    )
+    table = pd.DataFrame.from_dict(named, orient="index", columns=columns)
+    return Reliability(table, k, overlap, target, rater, sheet, alpha)
+
+
+def _codes_to_leave_out(ids: pd.Index, given: Sequence[Hashable]) -> Codes:
+    nested = isinstance(ids, pd.MultiIndex)
+    codes = ids.get_indexer(given) if nested else lookup(ids, pd.Series(given))
+    if unknown := [name for name, code in zip(given, codes, strict=True) if code < 0]:
+        raise MixedrecError(f"without= takes IDs of raters, and there is no {list_names(unknown, 5)}.")
+    if len(ids) - len(set(codes)) < 2:
+        raise MixedrecError("Fewer than two raters would be left, so agreement cannot be measured.")
+    return codes
 
 
 class _Variances(NamedTuple):
@@ -198,6 +231,13 @@ class _Ratings:
             return self
         own = tuple(factor for factor in self.factors if factor.name == self.target)
         return replace(self, rows=replace(self.rows, z=(Membership(self.targets),)), factors=own)
+
+    def only(self, kept: Codes) -> _Ratings:
+        """Return some rows, with the levels that they have."""
+        coded = [pd.factorize(self.codes(factor.name)[kept]) for factor in self.factors]
+        factors = (replace(f, n_levels=len(used)) for f, (_, used) in zip(self.factors, coded, strict=True))
+        rows = replace(self.rows[kept], z=tuple(Membership(codes) for codes, _ in coded))
+        return replace(self, rows=rows, factors=tuple(factors))
 
     def merged(self, raters: Codes) -> tuple[_Ratings, Codes]:
         """Return one row for each pair of target and rater, and its rater.

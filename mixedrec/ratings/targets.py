@@ -8,14 +8,21 @@ import numpy as np
 import pandas as pd
 
 from mixedrec.data import encode
-from mixedrec.data.roles import judges_among, rater_among, raters_among, target_among
+from mixedrec.data.roles import find_roles, judges_among, rater_among, raters_among, target_among
 from mixedrec.errors import MixedrecError
-from mixedrec.estimators.fitted import Record
+from mixedrec.estimators import mixedlm
+from mixedrec.estimators.fitted import Fitted, Record
 from mixedrec.estimators.traits import value_per_level
-from mixedrec.formula import Design
+from mixedrec.formula import Design, ratings_formula
 from mixedrec.ratings.factors import codes_of
 from mixedrec.solver import Codes
 from mixedrec.text import list_names
+
+
+def fit_of_table(table: pd.DataFrame, target: str | None, rater: str | None) -> tuple[Fitted, str, str]:
+    """Fit an intercept for each target and each rater. Return that fit, and the two columns."""
+    rater, target, rating = find_roles(table.columns, rater, target)
+    return mixedlm(ratings_formula(rating, rater, target), table).fit(), target, rater
 
 
 def target_and_rater(
@@ -59,6 +66,12 @@ def rater_codes(design: Design, rater: str) -> Codes:
             f"The raters, {rater}, are fitted as a number with one slope. Write C({rater}) or (1 | {rater})."
         )
     return codes
+
+
+def rater_ids(design: Design, rater: str) -> pd.Index:
+    """Return the IDs that `rater_codes` numbers."""
+    random = {factor.name: factor.levels for factor in design.spec.random}
+    return random[rater] if rater in random else encode(design.table[rater])[1].rename(rater)
 
 
 def _fixed_columns(design: Design) -> dict[str, bool]:
