@@ -5,6 +5,7 @@ from __future__ import annotations
 import pandas as pd
 
 from mixedrec.errors import MixedrecError
+from mixedrec.estimators.generalized.fit import GeneralizedFit
 from mixedrec.estimators.kinds import unwrapped
 from mixedrec.estimators.tested import Tested
 from mixedrec.inference.likelihood_ratio import compare_fits
@@ -16,7 +17,7 @@ def anova(*fits: Tested, refit: bool | None = None) -> pd.DataFrame:
     Parameters
     ----------
     *fits
-        Two or more results of `mixedrec.mixedlm` on the same rows.
+        Two or more results of `mixedrec.mixedlm`, or of `mixedrec.glmm`, on the same rows.
     refit : bool, optional
         Whether to refit by ML. By default REML fits are refitted only if their fixed parts differ;
         ``True`` always does, as lme4.
@@ -25,8 +26,9 @@ def anova(*fits: Tested, refit: bool | None = None) -> pd.DataFrame:
     -------
     DataFrame
         A row per model, smallest first: npar, aic, bic, llf, and chisq, df and p against the row above.
-        Where one random effect is added, p allows for the boundary. With the iterative solver there is also
-        ``llf_se``, and ``chisq_se``, which p allows for. ``attrs`` holds the ``method`` and ``notes``.
+        Where one random effect or a dispersion is added, p allows for the boundary. With the iterative
+        solver there is also ``llf_se``, and ``chisq_se``, which p allows for. ``attrs`` holds the
+        ``method`` and ``notes``.
 
     Examples
     --------
@@ -42,7 +44,7 @@ def anova(*fits: Tested, refit: bool | None = None) -> pd.DataFrame:
     for number, fit in enumerate(fits, 1):
         if not isinstance(unwrapped(fit), Tested):
             raise MixedrecError(
-                f"Argument {number} is a {type(fit).__name__}. mr.anova needs fits of mr.mixedlm."
+                f"Argument {number} is a {type(fit).__name__}. mr.anova needs fits of mr.mixedlm or mr.glmm."
             )
     names = [
         (fit.spec.formula or "") + (f", noise {fit.spec.noise.formula}" if fit.spec.noise else "")
@@ -50,4 +52,19 @@ def anova(*fits: Tested, refit: bool | None = None) -> pd.DataFrame:
     ]
     if "" in names or len(set(names)) < len(names):
         names = [f"model {number}" for number in range(1, len(fits) + 1)]
-    return compare_fits([fit.free_fit("mr.anova") for fit in fits], names, refit)
+    given = [fit.free_fit("mr.anova") for fit in fits]
+    generalized = [fit for fit in given if isinstance(fit, GeneralizedFit)]
+    if 0 < len(generalized) < len(given):
+        raise MixedrecError(
+            "A Gaussian fit's likelihood is a density and a generalized one's a probability, so they cannot "
+            "be compared. Compare their predictions, with mr.cross_validate."
+        )
+    if len({fit.estimates.approximation for fit in generalized}) < 2:
+        return compare_fits(given, names, refit)
+    if refit is False:
+        raise MixedrecError(
+            "One fit used quadrature and another EP, so a refit is needed. Leave out refit=False."
+        )
+    table = compare_fits([fit.by_ep for fit in generalized], names, refit)
+    table.attrs["notes"].append("Fits by quadrature were refitted by EP, the approximation of the others.")
+    return table

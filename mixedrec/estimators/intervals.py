@@ -98,7 +98,7 @@ def get_prediction(fit: Predicts, new: Any, weights: Any, bounds: Bounds, random
     random = record.random_by_default if random is None else random
     rows = fit.design.rows if new is None else record.spec.encode(new, random=random)
     mean = record.predictor.linear(rows, random)
-    weights = _weights(fit, new, weights, len(rows))
+    weights = read_weights(fit, new, weights, len(rows))
     unequal = _unequal_noise(fit, new, rows if random else None, weights)
     noise = record.family.noise_variance(mean, weights) if unequal is None else unequal.typical
     if random:
@@ -162,7 +162,7 @@ def _new_levels(fit: Predicts, new: Any, n: int) -> tuple[FactorRows, ...]:
     return tuple(z)
 
 
-def _weights(fit: Predicts, new: Any, weights: Any, n: int) -> Any:
+def read_weights(fit: Predicts, new: Any, weights: Any, n: int) -> Any:
     if weights is None and new is None:
         return 1.0 if fit.design.rows.weights is None else fit.design.rows.weights
     if weights is None:

@@ -77,15 +77,7 @@ class Record:
     @cached_property
     def family_params(self) -> pd.Series:
         """Any thresholds, named by the categories on either side, or the dispersion."""
-        values = self.family.values if isinstance(self.family, Discrete) else {}
-        if not isinstance(self.family, Ordinal):
-            return pd.Series(values, dtype=float)
-        coding = self.spec.response_coding
-        labels = dict(zip(coding.values, coding.labels, strict=True))
-        names = [
-            f"{own:.15g}" if isinstance(own := labels[y], float) else own for y in self.family.categories
-        ]
-        return pd.Series(self.family.thresholds, [f"{low}|{high}" for low, high in pairwise(names)])
+        return family_params(self.spec, self.family)
 
     @cached_property
     def fixed_names(self) -> list[str]:
@@ -113,6 +105,14 @@ class Record:
         if term is not None and term not in spec.names:
             raise MixedrecError(f"{spec.name} has no random term {term!r}. It has {list_names(spec.names)}.")
         return 0 if term is None else spec.names.index(term)
+
+
+def family_params(spec: Spec, family: Family) -> pd.Series:
+    if not isinstance(family, Ordinal):
+        return pd.Series(family.values if isinstance(family, Discrete) else {}, dtype=float)
+    labels = dict(zip(spec.response_coding.values, spec.response_coding.labels, strict=True))
+    names = [f"{own:.15g}" if isinstance(own := labels[y], float) else own for y in family.categories]
+    return pd.Series(family.thresholds, [f"{low}|{high}" for low, high in pairwise(names)])
 
 
 def response_range(problem: Problem) -> tuple[float, float]:

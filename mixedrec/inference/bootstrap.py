@@ -39,6 +39,7 @@ class Bootstrap:
     ----------
     draws : DataFrame
         A row per draw, with the names of ``profile_ci``: SDs and correlations, sigma, coefficients.
+        A generalized model has no sigma, and ends with its thresholds or dispersion.
         A correlation is NaN where an SD is zero, and a whole row is NaN where the refit failed.
     n_failed : int
     """
@@ -69,7 +70,7 @@ def bootstrap(fit: MixedFit, count: int, seed: Any, n_jobs: int | None) -> Boots
         raise MixedrecError(f"n_jobs must be a positive integer, or -1 for all cores, not {n_jobs!r}.")
     if not problem.rows.local:
         raise MixedrecError("bootstrap needs the rows in one process, and cannot run on Dask.")
-    names = sd_names(spec, parameters) + [spec.fixed.names[column] for column in problem.scaling.kept]
+    names = sd_names(spec, parameters)[:-1] + fit.drawn_names
     require_memory(32 * count * len(names), f"Keeping {count:,} draws", "Ask for fewer.")
     simulator = fit.simulator(int(np.random.default_rng(seed).integers(2**63)))
     names += simulator.extra_names
@@ -79,7 +80,7 @@ def bootstrap(fit: MixedFit, count: int, seed: Any, n_jobs: int | None) -> Boots
             batches.append(batch)
             bar.update(len(batch))
     draws = np.concatenate(batches)
-    n_failed = int(np.isnan(draws[:, parameters.size]).sum())
+    n_failed = int(np.isnan(draws[:, 0]).sum())
     if n_failed == count:
         raise ConvergenceError("No bootstrap refit converged. Simplify the model.")
     if n_failed:
@@ -90,7 +91,6 @@ def bootstrap(fit: MixedFit, count: int, seed: Any, n_jobs: int | None) -> Boots
     theta = draws[:, : parameters.size]
     theta[:] = np.clip(theta / np.where(products > 0, products, np.nan), -1, 1)
     theta[:, parameters.on_diagonal] = sds
-    draws[:, parameters.size] **= 0.5
     return Bootstrap(pd.DataFrame(draws, columns=names), n_failed)
 
 

@@ -24,7 +24,7 @@ from mixedrec.solver import (
 
 @dataclass(frozen=True, eq=False)
 class MixedFit:
-    """A fit of another family overrides `family`, `relative_noise` and `simulator`."""
+    """A fit of another family overrides the properties that describe it, and `simulator`."""
 
     design: Design
     problem: Problem
@@ -38,6 +38,22 @@ class MixedFit:
     def relative_noise(self) -> float:
         """The noise variance of an average row on the link scale, in the units of ``estimates.relative``."""
         return 1.0
+
+    @property
+    def n_parameters(self) -> int:
+        noise = self.design.spec.noise
+        return self.problem.n_fixed + self.problem.parameters.size + (noise.columns.width if noise else 1)
+
+    @property
+    def unit_weights(self) -> Array | None:
+        """The rows' weights at a mean of 1, under which the solver's columns are orthonormal."""
+        weights = self.design.rows.weights
+        return None if weights is None else weights / weights.mean()
+
+    @property
+    def drawn_names(self) -> list[str]:
+        """The names of `Simulator.others`."""
+        return ["sigma", *(self.design.spec.fixed.names[column] for column in self.problem.scaling.kept)]
 
     def fixed_part(self) -> Array:
         """Return X beta."""
@@ -89,6 +105,6 @@ class MixedFit:
     def regress(self, columns: Array) -> Array:
         """Return the least-squares coefficients of (n, c) columns on the fixed columns that were kept."""
         scaling, rows = self.problem.scaling, self.design.rows
-        weights = scaling.weights(rows)
+        weights = self.unit_weights
         weighted = columns if weights is None else columns * weights[:, None]
         return scaling.mixing[scaling.kept, :-1] @ (scaling.columns(rows)[:-1] @ weighted)

@@ -38,23 +38,20 @@ def compare_fits(fits: Sequence[MixedFit], names: Sequence[str], refit: bool | N
         )
     if refit or not comparable:
         fits = [fit.by_ml for fit in fits]
-    order = sorted(range(len(fits)), key=lambda i: _n_parameters(fits[i]))
+    order = sorted(range(len(fits)), key=lambda i: fits[i].n_parameters)
     rows, notes, above = [], [], None
     for fit, name in ((fits[i], names[i]) for i in order):
         if not fit.estimates.converged:
             raise ConvergenceError(f"The fit of {name} did not converge, so its likelihood is no maximum.")
-        npar, llf = _n_parameters(fit), fit.estimates.llf
+        npar, llf = fit.n_parameters, fit.estimates.llf
         row = {"npar": npar, "aic": 2 * (npar - llf), "bic": np.log(fit.problem.n_rows) * npar - 2 * llf}
         row |= {"llf": llf, "chisq": np.nan, "df": np.nan, "p": np.nan, "llf_se": fit.estimates.llf_se}
         row["chisq_se"] = np.nan
         if above is not None:
-            df, boundary = npar - _n_parameters(above), _adds_one_effect(above, fit)
-            if df and _fixed_within(above, fit) and _random_within(above, fit) and _noise_within(above, fit):
-                gain, error = 2 * (llf - above.estimates.llf), 0.0
-                if above.estimates.llf_se or fit.estimates.llf_se:
-                    gain, error = deviance_difference(above.posterior.point, fit.posterior.point)
-                row |= {"chisq": max(gain, 0), "df": df, "p": _tail(gain, df, boundary, error)}
-                row["chisq_se"] = error
+            boundary = _adds_one_effect(above, fit) or _adds_dispersion(above, fit)
+            within = (_family_within, _fixed_within, _random_within, _noise_within)
+            if npar > above.n_parameters and all(check(above, fit) for check in within):
+                row |= likelihood_ratio(above, fit, boundary)
                 notes += [f"p for {name} allows for a variance on the boundary."] * boundary
             else:
                 notes.append(f"{name} does not extend the model above it, so only AIC and BIC apply.")
@@ -65,9 +62,23 @@ def compare_fits(fits: Sequence[MixedFit], names: Sequence[str], refit: bool | N
     return table if table["llf_se"].any() else table.drop(columns=["llf_se", "chisq_se"])
 
 
-def _n_parameters(fit: MixedFit) -> int:
-    noise = fit.design.spec.noise
-    return fit.problem.n_fixed + fit.problem.parameters.size + (noise.columns.width if noise else 1)
+def likelihood_ratio(small: MixedFit, large: MixedFit, boundary: bool) -> dict[str, float]:
+    """Return chisq, df, p and chisq_se for fits that are known to be nested."""
+    df = large.n_parameters - small.n_parameters
+    gain, error = 2 * (large.estimates.llf - small.estimates.llf), 0.0
+    if small.estimates.llf_se or large.estimates.llf_se:
+        gain, error = deviance_difference(small.posterior.point, large.posterior.point)
+    return {"chisq": max(gain, 0), "df": df, "p": _tail(gain, df, boundary, error), "chisq_se": error}
+
+
+def _adds_dispersion(small: MixedFit, large: MixedFit) -> bool:
+    """A Poisson is a negative binomial in which the variance of the rows' own rates is zero."""
+    return (small.family.name, large.family.name) == ("poisson", "negative_binomial")
+
+
+def _family_within(small: MixedFit, large: MixedFit) -> bool:
+    a, b = small.family, large.family
+    return (a.name, a.link) == (b.name, b.link) or _adds_dispersion(small, large)
 
 
 def _tail(gain: float, df: int, boundary: bool, error: float) -> float:
@@ -90,9 +101,10 @@ def _require_same_rows(first: MixedFit, second: MixedFit, pair: str) -> None:
         raise MixedrecError(f"{pair} use different rows. {advice}")
     if not np.array_equal(a.rows.y, b.rows.y):
         raise MixedrecError(f"{pair} use different rows, another order or another response. {advice}")
-    left, right = (1.0 if rows.weights is None else rows.weights for rows in (a.rows, b.rows))
-    if np.any(left != right):
-        raise MixedrecError(f"{pair} use different weights. Fit both with the same.")
+    for name in ("weights", "trials"):
+        left, right = (1.0 if (own := getattr(rows, name)) is None else own for rows in (a.rows, b.rows))
+        if np.any(left != right):
+            raise MixedrecError(f"{pair} use different {name}. Fit both with the same.")
 
 
 def _same_criterion(first: MixedFit, second: MixedFit) -> bool:
@@ -106,7 +118,7 @@ def _same_criterion(first: MixedFit, second: MixedFit) -> bool:
 def _fixed_within(small: MixedFit, large: MixedFit) -> bool:
     """Whether the larger fit's columns explain all of the smaller's, and any difference in the offsets."""
     inner, outer = (fit.problem.scaling.columns(fit.design.rows)[:-1] for fit in (small, large))
-    weights = large.problem.scaling.weights(large.design.rows)
+    weights = large.unit_weights
     shift = small.design.rows.y_less_offset - large.design.rows.y_less_offset
     if size := np.sqrt(shift @ (shift if weights is None else shift * weights)):
         inner = np.vstack([inner, shift / size])

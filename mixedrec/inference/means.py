@@ -18,7 +18,7 @@ from mixedrec.inference.estimable import FixedColumns
 from mixedrec.inference.nesting import Nesting
 from mixedrec.inference.tukey import tukey_p
 from mixedrec.memory import require_memory
-from mixedrec.solver import Array
+from mixedrec.solver import Array, Codes
 from mixedrec.text import list_names
 
 _ADJUSTMENTS = ("tukey", "holm", "bonferroni", "none")
@@ -124,6 +124,13 @@ def marginal_means(
 
 def mean_rows(design: Design, grid: Grid, chosen: list[Hashable]) -> tuple[pd.DataFrame, Array, Array]:
     """Return the combinations of `chosen`, the first varying fastest, and each one's mean row and offset."""
+    levels, positions, weights = mean_weights(design, grid, chosen)
+    rows = np.array([share @ grid.x[at] for share, at in zip(weights, positions, strict=True)])
+    return levels, rows, np.vecdot(weights, grid.offset[positions])
+
+
+def mean_weights(design: Design, grid: Grid, chosen: list[Hashable]) -> tuple[pd.DataFrame, Codes, Array]:
+    """Return the same combinations, the rows of the grid that each averages, and their weights."""
     nesting, names = Nesting(design, grid), list(grid.values)
     chosen = chosen + nesting.needed_with(chosen)
     sizes = [len(grid.values[name]) for name in names]
@@ -136,12 +143,7 @@ def mean_rows(design: Design, grid: Grid, chosen: list[Hashable]) -> tuple[pd.Da
     if not (exists := weights.any(axis=1)).any():
         raise MixedrecError("The levels in at= never occur together, since one factor nests in another.")
     weights = weights[exists] / weights[exists].sum(axis=1, keepdims=True)
-    rows = np.array([share @ grid.x[at] for share, at in zip(weights, positions[exists], strict=True)])
-    return (
-        levels[exists].to_frame(index=False)[chosen],
-        rows,
-        np.vecdot(weights, grid.offset[positions[exists]]),
-    )
+    return levels[exists].to_frame(index=False)[chosen], positions[exists], weights
 
 
 def _columns_named(given: Any, design: Design, known: list[Hashable]) -> list[Hashable]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -15,11 +16,15 @@ from mixedrec.solver import (
     Estimates,
     Factor,
     Family,
+    GeneralizedEstimates,
     Noise,
+    Ordinal,
     Problem,
     Rows,
     blas_threads,
+    fit_generalized,
     fit_noise,
+    ordinal_family,
     random_part,
     refit,
     square_root,
@@ -42,7 +47,7 @@ def simulate_response(
         except np.linalg.LinAlgError:
             root = square_root(covariance)
         linear += random_part(z, rng.standard_normal((factor.n_levels, factor.width)) @ root.T)
-    return family.simulate(fixed + linear, rows.weights, rng)
+    return family.simulate(fixed + linear, rows.weights if rows.trials is None else rows.trials, rng)
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,19 +76,22 @@ class Simulator:
     def refit_with_extras(self, y: Array) -> tuple[Estimates, Array]:
         return self.refit(y), np.zeros(0)
 
+    def others(self, fit: Estimates) -> Array:
+        """Return what is kept of a refit besides its covariances."""
+        return np.append(np.sqrt(fit.scale), fit.beta)
+
     def __call__(self, draws: range) -> Array:
-        """Return a row per draw: the covariances in theta's order, the scale and beta; NaN if it failed."""
+        """Return a row per draw: the covariances in theta's order, and the `others`; NaN if it failed."""
         parameters = self.problem.parameters
-        found = np.full(
-            (len(draws), parameters.size + 1 + self.problem.n_fixed + len(self.extra_names)), np.nan
-        )
+        width = parameters.size + len(self.others(self.estimates)) + len(self.extra_names)
+        found = np.full((len(draws), width), np.nan)
         with blas_threads(False):
             for row, draw in zip(found, draws, strict=True):
                 with suppress(MixedrecError, np.linalg.LinAlgError):
                     fit, extras = self.refit_with_extras(self.response(draw))
                     if fit.converged:
                         theta = parameters.pack(parameters.join(fit.covariances))
-                        np.concatenate([theta, [fit.scale], fit.beta, extras], out=row)
+                        np.concatenate([theta, self.others(fit), extras], out=row)
         return found
 
 
@@ -117,3 +125,30 @@ class NoisySimulator(Simulator):
 
     def refit(self, y: Array) -> Estimates:
         return self.refit_with_extras(y)[0]
+
+
+@dataclass(frozen=True, eq=False)
+class GeneralizedSimulator(Simulator):
+    """For a discrete response, on rows without weights."""
+
+    estimates: GeneralizedEstimates
+
+    def refit(self, y: Array) -> Estimates:
+        problem, first = self.problem.with_response(y), self.estimates
+        family = first.family
+        if y.min() == y.max():
+            raise MixedrecError("The simulated response is constant.")
+        if isinstance(family, Ordinal):
+            family = ordinal_family(problem, family.link)
+        start = None if any(first.singular) else first
+        options: dict[str, Any] = {"solver": first.solver, "approximation": first.approximation}
+        return fit_generalized(problem, family, start=start, quick=True, **options)
+
+    def others(self, fit: Estimates) -> Array:
+        """Return beta, and the family's own parameters."""
+        assert isinstance(fit, GeneralizedEstimates)
+        if not (isinstance(drawn := fit.family, Ordinal) and isinstance(self.family, Ordinal)):
+            return np.append(fit.beta, list(drawn.values.values()))
+        # The thresholds around a category that was not drawn coincide, and at either end have no value.
+        below = drawn.categories.searchsorted(self.family.categories[:-1], "right")
+        return np.append(fit.beta[1:], np.r_[np.nan, drawn.thresholds, np.nan][below])

@@ -56,7 +56,7 @@ def table(
     Parameters
     ----------
     fits : results, list of results, or dict of them by name
-        From `mixedlm`, `moments`, `ols` or `load`.
+        From `mixedlm`, `glmm`, `moments`, `ols` or `load`.
     format : {"markdown", "latex", "html"}
         The LaTeX needs the booktabs package.
     names : list of str, optional
@@ -92,6 +92,7 @@ def table(
     rules, by_ml = [], not _comparable(models)
     for part in (
         [_fixed(model, digits, p_values) for model in models],
+        [_family_params(model, digits) for model in models],
         [_variances(model, digits) for model in models],
         [_sizes(model) for model in models],
         [_criteria(model, by_ml) for model in models],
@@ -138,7 +139,7 @@ def _model(given: object) -> _Model:
     fit = unwrapped(given)
     if isinstance(fit, Fitted):
         columns = {"estimate": fit.record.beta, "se": fit.record.cov_beta.diagonal() ** 0.5}
-        fixed = pd.DataFrame(columns, fit.record.fixed_names)
+        fixed = pd.DataFrame(columns, fit.record.fixed_names).iloc[fit.record.shown]
         return _Model(fit.method, fixed, fit.scale, fit.nobs, fit.facts, fit)
     if isinstance(fit, OLSResults | LoadedOLS):
         tests = {"p": fit.pvalues} if isinstance(fit, OLSResults) else {}
@@ -167,6 +168,18 @@ def _fixed(model: _Model, digits: int, p_values: bool) -> dict[str, str]:
     return cells
 
 
+def _family_params(model: _Model, digits: int) -> dict[str, str]:
+    if model.fitted is None or "family_se" not in model.facts:
+        return {}
+    pairs = zip(model.fitted.record.family_params.items(), model.facts["family_se"], strict=True)
+    return {
+        "Dispersion" if name == "dispersion" else f"Threshold {name}": (
+            f"{_decimals(value, digits, se)} ({_decimals(se, digits)})"
+        )
+        for (name, value), se in pairs
+    }
+
+
 def _variances(model: _Model, digits: int) -> dict[str, str]:
     cells, varcorr = {}, {} if model.fitted is None else model.fitted.varcorr
     for factor in model.factors:
@@ -179,7 +192,12 @@ def _variances(model: _Model, digits: int) -> dict[str, str]:
                 size = np.sqrt(variances[i]) * np.sqrt(variances[j])
                 label = f"Correlation, {factor.name}: {matrix.index[i]}, {matrix.index[j]}"
                 cells[label] = f"{matrix.iloc[i, j] / size:z.{digits}f}" if size else words.MISSING
-    return cells | {"Residual variance": _decimals(model.scale, digits)}
+    # A generalized model's residual variance follows from its family, and is no estimate.
+    return (
+        cells
+        if "approximation" in model.facts
+        else cells | {"Residual variance": _decimals(model.scale, digits)}
+    )
 
 
 def _sizes(model: _Model) -> dict[str, str]:
@@ -221,6 +239,10 @@ def _likelihood(model: _Model, by_ml: bool) -> tuple[float, float]:
 
 def _criteria(model: _Model, by_ml: bool) -> dict[str, str]:
     cells, facts = {"Method": words.method(model.method)}, model.facts
+    if model.fitted is not None and "approximation" in facts:
+        family = model.fitted.family
+        cells["Family"] = f"{family.name.replace('_', ' ')} ({family.link})"
+        cells["Approximation"] = facts["approximation"].replace("ep", "EP")
     if "llf" in facts:
         llf, error = _likelihood(model, by_ml)
         gain = 2 * (llf - facts["llf"])

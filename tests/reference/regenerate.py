@@ -1,6 +1,7 @@
-"""Rerun the R scripts: ``python -m tests.reference.regenerate [lme4_fits] [inference]``.
+"""Rerun the R scripts: ``python -m tests.reference.regenerate [lme4_fits] [inference] [generalized]``.
 
-Needs Rscript (on PATH, or named by RSCRIPT) with lme4, lmerTest, pbkrtest, emmeans and jsonlite.
+Needs Rscript (on PATH, or named by RSCRIPT) with lme4, lmerTest, pbkrtest, emmeans, ordinal,
+glmmTMB and jsonlite.
 """
 
 import json
@@ -11,6 +12,7 @@ import tempfile
 from pathlib import Path
 
 from tests.reference import datasets, stored
+from tests.reference.generalized_cases import GENERALIZED
 
 SCRIPTS = {
     "lme4_fits": {
@@ -18,6 +20,7 @@ SCRIPTS = {
         for name, (data, formula) in stored.LME4.items()
     },
     "inference": stored.INFERENCE,
+    "generalized": GENERALIZED,
 }
 
 

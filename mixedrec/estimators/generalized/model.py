@@ -68,6 +68,6 @@ def fit_design(
     ``quick=True`` the results predict, but have no log-likelihood.
     """
     problem = problem or problem_of(design)
-    return GLMMResults(
-        GeneralizedFit.of(design, problem, choose_family(family).start(problem), seed, **options)
-    )
+    chosen = choose_family(family)
+    fit = GeneralizedFit.of(design, problem, chosen.start(problem), seed, **options)
+    return GLMMResults(fit, GLMM(design, problem, chosen))

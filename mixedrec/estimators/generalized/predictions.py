@@ -6,6 +6,7 @@ row's effects: all of their variance for an unseen level. Predictions average th
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -15,10 +16,13 @@ import pandas as pd
 from mixedrec.data.distributed import is_partitioned
 from mixedrec.errors import MixedrecError
 from mixedrec.estimators.fitted import Fitted
+from mixedrec.estimators.generalized.intervals import DiscretePrediction
+from mixedrec.estimators.intervals import Prediction, read_weights
 from mixedrec.estimators.predictor import Bounds, clip
 from mixedrec.estimators.record import Record
 from mixedrec.estimators.uncertainty import EffectErrors, absent_variance
-from mixedrec.solver import Array, Categorical, NegativeBinomial, Ordinal, Rows
+from mixedrec.formula.table import as_table, refuse_partitioned
+from mixedrec.solver import Array, Binomial, Categorical, Gaussian, NegativeBinomial, Ordinal, Rows
 
 
 class DiscreteFitted(Fitted):
@@ -80,6 +84,48 @@ class DiscreteFitted(Fitted):
         if not isinstance(self.family, Categorical):
             raise MixedrecError("predict_proba is for ordinal and binomial models. For counts, use predict.")
         return self._predict(exog, "categories", random is None or random, None)
+
+    def get_prediction(
+        self,
+        exog: Any = None,
+        *,
+        which: str = "mean",
+        weights: Any = None,
+        bounds: Bounds = None,
+        random: bool | None = None,
+    ) -> Prediction:
+        """Predict with confidence and prediction intervals; call ``summary_frame()`` on the result.
+
+        Parameters
+        ----------
+        exog, which, bounds, random
+            As in `predict`. With ``random=False`` a new observation is one on new levels.
+        weights : int, str or array, optional
+            The trials of a binomial's new observations. By default they are the rows' own if given, else 1.
+        """
+        refuse_partitioned(exog)
+        expected = self.predict(exog, which=which, random=random).to_numpy()
+        found = super().get_prediction(exog, bounds=bounds, random=random)
+        if which == "linear":
+            return replace(found, family=Gaussian(self.scale))
+        trials = np.broadcast_to(self._trials(exog, weights, len(expected)), expected.shape)
+        return DiscretePrediction(**vars(found), expected=expected, trials=trials)
+
+    def _trials(self, new: Any, given: Any, n: int) -> Array | float:
+        if given is not None:
+            trials = read_weights(self, new, given, n)
+            if not isinstance(self.family, Binomial) or np.any(trials % 1):
+                raise MixedrecError("weights= gives the trials of a binomial model, as whole numbers.")
+            return trials
+        coding, trials = self.spec.response_coding, None
+        if new is None:
+            trials = self.design.rows.trials
+        elif coding.trials is not None:
+            trials = read_weights(self, new, None, n)
+        elif coding.kind == "binomial" and not coding.labels:
+            known = all(column in as_table(new) for column in self.spec.outcome.columns)
+            trials = self.spec.encode(new, random=False, response=True).trials if known else None
+        return 1.0 if trials is None else np.fmax(trials, 1)
 
     def _predict(self, new: Any, which: str, random: bool, bounds: Bounds) -> Any:
         errors = self.errors_given_parameters if random and which != "linear" else None

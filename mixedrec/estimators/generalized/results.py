@@ -2,23 +2,28 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from functools import cached_property
 from typing import Any, NoReturn
 
 import numpy as np
 import pandas as pd
 
-from mixedrec.errors import MixedrecError
+from mixedrec.errors import ConvergenceError, MixedrecError
+from mixedrec.estimators.generalized import means
 from mixedrec.estimators.generalized.fit import GeneralizedFit
 from mixedrec.estimators.generalized.predictions import DiscreteFitted
 from mixedrec.estimators.record import Record, response_range
+from mixedrec.estimators.summary import Summary
 from mixedrec.estimators.tested import Tested
 from mixedrec.inference.contrasts import Tester, normal_tester
+from mixedrec.inference.likelihood_ratio import likelihood_ratio
+from mixedrec.inference.means import MarginalMeans
 from mixedrec.inference.variances import effect_labels, on_boundary
-from mixedrec.solver import Array, Ordinal, undetermined_factors
+from mixedrec.solver import Array, Categorical, NegativeBinomial, Ordinal, undetermined_factors
 from mixedrec.text import list_names
 
-_RATIOS = {"logit": "odds_ratio", "log": "rate_ratio", "cloglog": "hazard_ratio"}
+_OVERDISPERSION_LEVEL = 0.05
 
 
 class GLMMResults(DiscreteFitted, Tested):
@@ -35,15 +40,16 @@ class GLMMResults(DiscreteFitted, Tested):
         The variance of the noise on the latent scale, which `icc` and `r2` count as the residual.
     solver : {"exact", "iterative"}
     converged, is_singular : bool
+    model : GLMM
     """
 
     _title = "Generalized Linear Mixed Model Results"
 
-    def __init__(self, fit: GeneralizedFit) -> None:
-        self._fit = fit
+    def __init__(self, fit: GeneralizedFit, model: Any) -> None:
+        self._fit, self.model = fit, model
         design, problem, found = fit.design, fit.problem, fit.estimates
         p, m = problem.n_fixed, problem.parameters.size
-        self.llf, self.llf_se, self.n_parameters = found.llf, found.llf_se, p + m + len(found.family.extras)
+        self.llf, self.llf_se, self.n_parameters = found.llf, found.llf_se, fit.n_parameters
         self.aic = 2 * (self.n_parameters - self.llf)
         self.bic = float(np.log(problem.n_rows) * self.n_parameters - 2 * self.llf)
         self.solver, self.converged, self.is_singular = found.solver, found.converged, any(found.singular)
@@ -53,6 +59,8 @@ class GLMMResults(DiscreteFitted, Tested):
         }
         facts |= {"approximation": found.approximation, "latent_variance": fit.relative_noise}
         facts["family_se"] = np.sqrt(found.covariance.diagonal()[p + m :]).tolist()
+        if fit.is_poisson_in_effect:
+            facts["family_se"] = [np.nan]
         record = Record(
             method="ML",
             spec=design.spec,
@@ -147,10 +155,88 @@ class GLMMResults(DiscreteFitted, Tested):
         ``hazard_ratio``, with ``ratio_lower`` and ``ratio_upper``.
         """
         table = super().coef_table(ddf, alpha)
-        if ratio := _RATIOS.get(self.family.link):
+        if ratio := means.RATIOS.get(self.family.link):
             with np.errstate(over="ignore"):
                 table[[ratio, "ratio_lower", "ratio_upper"]] = np.exp(table[["estimate", "lower", "upper"]])
         return table
+
+    def marginal_means(
+        self,
+        specs: Any,
+        by: Any = None,
+        at: Mapping[Any, Any] | None = None,
+        ddf: str | None = None,
+        alpha: float = 0.05,
+        *,
+        scale: str = "link",
+    ) -> MarginalMeans:
+        """Estimate the mean at each level of a fixed factor, with the random effects at zero.
+
+        Parameters
+        ----------
+        specs, by, at
+            As for a Gaussian fit.
+        scale : {"link", "response", "probability"}
+            "response" gives probabilities, counts or an ordinal's mean category, and "probability" the
+            chance of each ordinal category. ``.pairs()`` has odds or rate ratios where the link gives them.
+        """
+        scales = ["link", "response"] + ["probability"] * isinstance(self.family, Categorical)
+        if scale not in scales:
+            raise MixedrecError(f"scale must be one of {list_names(scales)}, not {scale!r}.")
+        found = super().marginal_means(specs, by, at, ddf, alpha)
+        if scale == "link":
+            return means.link_means(found, self.family)
+        if not isinstance(self.family, Ordinal):
+            return means.response_means(found, self.family)
+        tester, each = self.parameter_tester(), scale == "probability"
+        return means.category_means(found, self.design, at, self.record, tester, each, alpha)
+
+    def overdispersion(self) -> pd.Series:
+        """Test a Poisson fit against the negative binomial: ``chisq``, ``p`` and that fit's ``dispersion``.
+
+        This is the likelihood-ratio test of `mixedrec.anova`. It costs one more fit, the first time.
+        """
+        if self.family.name != "poisson":
+            raise MixedrecError(f"overdispersion() tests a Poisson fit, and this one is {self.family.name}.")
+        if name := self._factor_of_rows():
+            raise MixedrecError(f"{name} has a level for each row, so it already models overdispersion.")
+        return self._overdispersion.copy()
+
+    def _factor_of_rows(self) -> str | None:
+        return next((f.name for f in self.spec.random if f.has_ids and len(f.levels) == self.nobs), None)
+
+    @cached_property
+    def _overdispersion(self) -> pd.Series:
+        wider = self._fit.refitted(NegativeBinomial(), self.approximation)
+        if not (self.converged and wider.estimates.converged):
+            raise ConvergenceError("The Poisson or the negative binomial fit did not converge.")
+        test = likelihood_ratio(self._fit, wider, boundary=True)
+        return pd.Series(
+            {"chisq": test["chisq"], "p": test["p"]} | wider.family.values, name="overdispersion"
+        )
+
+    def summary(self, *args: Any, **kwargs: Any) -> Summary:
+        """Return printable tables of the fit, as for a Gaussian one. A Poisson's tests overdispersion."""
+        summary = super().summary(*args, **kwargs)
+        if self.family.name == "poisson":
+            summary.add_text(self.overdispersion_note)
+        return summary
+
+    @cached_property
+    def overdispersion_note(self) -> str:
+        """The result of `overdispersion` in words."""
+        try:
+            chisq, p, _ = self.overdispersion()
+        except MixedrecError as error:
+            return f"Overdispersion was not tested. {error}"
+        shown = "p < 0.0001" if p < 1e-4 else f"p = {p:.2g}"
+        test = f"against the negative binomial, chi-squared = {chisq:.2f}, {shown}"
+        if p >= _OVERDISPERSION_LEVEL:
+            return f"No evidence of overdispersion ({test})."
+        return (
+            f"The counts are overdispersed ({test}), so these standard errors may be too small. "
+            'Use family="negative_binomial".'
+        )
 
     @cached_property
     def fittedvalues(self) -> pd.Series:
@@ -161,6 +247,14 @@ class GLMMResults(DiscreteFitted, Tested):
     def resid(self) -> pd.Series:
         """The response less `fittedvalues`. With trials, both are shares."""
         return self.design.rows.y - self.fittedvalues
+
+    def wald_test(
+        self, r_matrix: Any, cov_p: Any = None, invcov: Any = None, *args: Any, **kwargs: Any
+    ) -> Any:
+        """Test several contrasts at once, written as for `t_test`, by chi-squared."""
+        if cov_p is not None or invcov is not None or kwargs.get("df_constraints") is not None:
+            raise MixedrecError("cov_p=, invcov= and df_constraints= are for Gaussian fits. Leave them out.")
+        return super().wald_test(r_matrix, None, None, *args, **kwargs)
 
     def profile_ci(self, *args: Any, **kwargs: Any) -> NoReturn:
         """Refuse: only Gaussian fits have profile intervals."""
@@ -183,6 +277,11 @@ class GLMMResults(DiscreteFitted, Tested):
             f"The data cannot determine all variances and covariances of {name}: other values fit as well."
             for name in undetermined_factors(self.problem)
         ]
+        if self._fit.is_poisson_in_effect:
+            notes.append(
+                "The counts vary no more than a Poisson's, so the dispersion is in effect infinite. "
+                'family="poisson" fits as well.'
+            )
         if self.is_singular:
             names = [f.name for f, zero in zip(self.spec.random, found.singular, strict=True) if zero]
             notes.append(
