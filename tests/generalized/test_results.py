@@ -65,12 +65,12 @@ def test_saved_and_pickled_models_answer_the_same(family, tmp_path):
 
 
 @settings(max_examples=20, derandomize=True, deadline=None)
-@given(st.floats(-60, 60), st.integers(-1, 24))
+@given(st.floats(-1000, 1000), st.integers(-1, 24))
 def test_probabilities_make_up_the_mean(x, level):
     fit, new = crossed("ordinal"), pd.DataFrame({"g": [level], "h": 0, "x": x, "arm": "b", "o": 0.0})
     chances = fit.predict_proba(new)
     assert chances.min(axis=None) >= 0
-    assert_allclose(chances.sum(axis=1), 1, atol=2e-3)
+    assert_allclose(chances.sum(axis=1), 1)
     assert_allclose(chances @ chances.columns.to_numpy(), fit.predict(new))
 
 

@@ -101,8 +101,9 @@ class Categorical(Discrete):
         if not np.any(variance):
             above = _LINKS[self.link][1](np.asarray(linear)[..., None] - self.cuts)
             return -np.diff(above, prepend=1, append=0)
+        linear = np.clip(linear, self.cuts[0] - FAR / 2, self.cuts[-1] + FAR / 2)
         each = [self.log_density(value, linear, variance, None) for value in self.categories]
-        return np.exp(np.stack(each, axis=-1))
+        return special.softmax(np.stack(each, axis=-1), axis=-1)
 
     def mean(self, linear: Array, variance: Array | float = 0.0) -> Array:
         return self.probabilities(linear, variance) @ self.categories
@@ -161,6 +162,12 @@ class Ordinal(Categorical):
     @property
     def cuts(self) -> Array:
         return self.thresholds
+
+    def log_density(self, y: Array, linear: Array, variance: Array | float, weights: Array | None) -> Array:
+        """A covariate such as the year moves eta and the thresholds far from zero, and past `FAR`."""
+        middle = self.thresholds[len(self.thresholds) // 2]
+        centred = replace(self, thresholds=self.thresholds - middle)
+        return Discrete.log_density(centred, y, linear - middle, variance, weights)
 
     def coded(self, y: Array) -> Array:
         codes = np.minimum(self.categories.searchsorted(y), len(self.thresholds))
