@@ -27,6 +27,7 @@ _HOMES = {
     "recommend": "ratings",
     "reliability": "ratings",
     "screen_raters": "ratings",
+    "similar": "ratings",
 }
 _MODULES = ("plots", "report", "teaching")
 # Not in __all__, where they would replace a script's own variables.

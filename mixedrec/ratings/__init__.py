@@ -10,6 +10,7 @@ from mixedrec.ratings.ranking import leaderboard
 from mixedrec.ratings.recommendation import recommend
 from mixedrec.ratings.scores import CrossValidation
 from mixedrec.ratings.screening import screen_raters
+from mixedrec.ratings.similarity import similar
 
 __all__ = [
     "Comparison",
@@ -27,5 +28,6 @@ __all__ = [
     "recommend",
     "reliability",
     "screen_raters",
+    "similar",
     "user_and_item",
 ]

@@ -18,7 +18,7 @@ from mixedrec.ratings.scores import CrossValidation, HeldOut
 from mixedrec.ratings.splits import Fold, Split, make_split
 from mixedrec.text import list_names
 
-METHODS = ("mean", "moments", "ols", "reml", "ml", "glmm")
+METHODS = ("mean", "moments", "ols", "reml", "ml", "glmm", "latent")
 
 
 def cross_validate(
@@ -57,7 +57,7 @@ def cross_validate(
         When each rating was given. A column called timestamp, time or date is found by itself.
     holdout : float, optional
         Test this share of the rows once, in place of folds.
-    methods : list of {"mean", "moments", "ols", "reml", "ml", "glmm"}, optional
+    methods : list of {"mean", "moments", "ols", "reml", "ml", "glmm", "latent"}, optional
         By default the first four. With a family they are "mean" and "glmm", and for ordered categories also
         "reml", which takes them as numbers. One that cannot fit the model is listed in ``skipped``.
     bounds : (low, high), optional
@@ -120,6 +120,7 @@ def evaluate(
         "ols": partial(each.predict_least_squares, env=env),
         "reml": partial(each.predict_likelihood, reml=True, solver=solver, seed=seed),
         "ml": partial(each.predict_likelihood, reml=False, solver=solver, seed=seed),
+        "latent": partial(each.predict_latent, seed=seed),
     }
     if family is not None:
         forecasters["glmm"] = partial(each.predict_generalized, family=family, solver=solver, seed=seed)

@@ -13,6 +13,8 @@ from mixedrec import estimators
 from mixedrec.errors import MixedrecError
 from mixedrec.estimators.error_sources import fixed_loadings, variance_errors
 from mixedrec.estimators.generalized.families import FamilyChoice
+from mixedrec.estimators.latent.model import why_not_latent
+from mixedrec.estimators.latent.results import LatentResults
 from mixedrec.estimators.predictor import linear_predictor
 from mixedrec.estimators.uncertainty import Margin
 from mixedrec.formula import Design, Spec, parse, quote
@@ -31,6 +33,7 @@ from mixedrec.solver import (
     Problem,
     fit_for_prediction,
     fit_generalized,
+    fit_latent,
     fit_moments,
 )
 
@@ -57,7 +60,7 @@ def why_not(method: str, design: Design) -> str | None:
             return f"It fits one effect per level, and {factor.name} has a random slope."
         if method == "ols" and len(factor.keys) != 1:
             return f"Least squares cannot separate {factor.name} from the factors that it is nested in."
-    return None
+    return why_not_latent(spec, design.rows) if method == "latent" else None
 
 
 def least_squares_formula(spec: Spec) -> str:
@@ -126,6 +129,15 @@ def predict_likelihood(fold: Fold, reml: bool, solver: str, seed: int) -> Foreca
         errors = variance_errors(fit, tester_for(fit, "satterthwaite"))
         loadings = fixed_loadings(fit, test)
         (margin,) = errors.margins(test, loadings, [variance], found.covariances, problem.sums.counts)
+    return Forecast(linear, normal_chances(linear, variance, fold.categories), margin.half_width)
+
+
+def predict_latent(fold: Fold, seed: int) -> Forecast:
+    found, test = fit_latent(fold.problem, fold.train, seed=seed), fold.test
+    fit = LatentResults(fold.design, fold.problem, found)
+    linear = fit.record.predictor.linear(test)
+    variance = fit.prediction_variance(test) + fit.family.noise_variance(linear, test.weights)
+    margin = Margin(variance, stretch=found.taste.stretch)
     return Forecast(linear, normal_chances(linear, variance, fold.categories), margin.half_width)
 
 

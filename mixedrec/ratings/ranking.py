@@ -123,7 +123,7 @@ def leaderboard(
         score, se = to_ratings(fit, score, bounds, others), rating_errors(record.family, score, se, others)
     values = record.counts[factor][levels], traits.raw_means[levels], score, se
     ranks = rank, np.minimum(lower, rank), np.maximum(upper, rank), p_top, k
-    columns = {} if labels is None else _labels(spec, labels, data, levels)
+    columns = {} if labels is None else level_labels(spec, labels, data, levels)
     board = pd.DataFrame(columns | dict(zip(_COLUMNS, values + ranks, strict=True)), spec.levels[levels])
     board.attrs.update(joint=bool(joint or scores.errors.exact), draws=draws, k=k)
     return board
@@ -182,7 +182,8 @@ def _rank_summary(
     return ends[:, tail - 1], ends[:, -tail], hits / draws
 
 
-def _labels(spec: RandomSpec, labels: Any, data: Any, levels: np.ndarray) -> dict[str, Any]:
+def level_labels(spec: RandomSpec, labels: Any, data: Any, levels: np.ndarray) -> dict[str, Any]:
+    """Return the column, by its name, that labels the `levels`. See `leaderboard` for the arguments."""
     if isinstance(labels, Mapping | pd.Series):
         given = labels if isinstance(labels, pd.Series) else pd.Series(dict(labels))
         nested = isinstance(spec.levels, pd.MultiIndex)

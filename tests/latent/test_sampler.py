@@ -16,23 +16,28 @@ def test_a_draw_follows_the_dense_formula(levels, k, n, weighted):
     rng = np.random.default_rng(n)
     codes, others, y = rng.integers(levels, size=n), rng.integers(9, size=n), rng.standard_normal(n, "f")
     weights = rng.uniform(0.5, 2, n) if weighted else None
-    theirs, pulls, noise = (rng.standard_normal((size, k), "f") for size in (9, levels, levels))
+    theirs, pulls, noise, last = (rng.standard_normal((size, k), "f") for size in (9, levels, levels, levels))
     precision, typical = np.cov(rng.normal(size=(k, 30))), rng.normal(size=k)
     side, draws, means, doubts = (
         Side.of(codes, levels, others, weights),
-        noise.copy(),
+        last.copy(),
         0 * noise,
         np.zeros(levels),
     )
     rows = side.starts, side.others, y[side.order], side.roots
-    kernels.draw_levels(*rows, theirs, 1.5, precision, np.zeros(k), pulls, typical, draws, means, doubts)
+    kernels.draw_levels(
+        *rows, theirs, 1.5, precision, np.zeros(k), pulls, typical, noise, draws, means, doubts
+    )
     for level in range(levels):
         own = codes == level
         x, w = np.c_[np.ones(own.sum()), theirs[others[own], 1:]], weights[own] if weighted else 1
         a = precision + 1.5 * (x.T * w) @ x
         mean = np.linalg.solve(a, pulls[level] + 1.5 * (x.T * w) @ (y[own] - theirs[others[own], 0]))
         assert means[level] == pytest.approx(mean, abs=1e-3)
-        assert np.linalg.cholesky(a).T @ (draws[level] - mean) == pytest.approx(noise[level], abs=1e-3)
+        fresh = (draws[level] - mean - kernels.CARRIED * (last[level] - mean)) / np.sqrt(
+            1 - kernels.CARRIED**2
+        )
+        assert np.linalg.cholesky(a).T @ fresh == pytest.approx(noise[level], abs=1e-3)
         assert doubts[level] == pytest.approx(typical @ np.linalg.solve(a, typical), rel=1e-3)
 
 

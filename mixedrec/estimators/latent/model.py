@@ -37,7 +37,7 @@ def latent(
         As in `mixedrec.mixedlm`.
     rank : int, optional
         The most dimensions that taste can have. Those that the data do not need are shrunk away, so the
-        default of 15, or 31 for large dense data, rarely needs changing.
+        default of 14, or 30 for large dense data, rarely needs changing.
 
     Examples
     --------
@@ -69,7 +69,7 @@ class Latent:
         Parameters
         ----------
         sweeps : int, optional
-            By default 100, and up to 400 for small data. More lower the Monte Carlo error.
+            By default 90, and up to 400 for small data. More lower the Monte Carlo error.
         seed : int
             The same seed gives the same numbers, whatever the number of threads.
         """

@@ -68,10 +68,10 @@ class Chain:
 
         def draw(piece: tuple[slice, np.random.Generator]) -> None:
             levels, rng = piece
-            rng.standard_normal(dtype=np.float32, out=self.draws[s][levels])
+            normals = rng.standard_normal(self.draws[s][levels].shape, np.float32)
             found = self.draws[s][levels], self.means[s][levels], self.doubts[s][levels]
             starts = side.starts[levels.start : levels.stop + 1]
-            self._kernels.draw_levels(starts, *shared, prior.pulls[levels], typical, *found)
+            self._kernels.draw_levels(starts, *shared, prior.pulls[levels], typical, normals, *found)
 
         list(in_threads(draw, self._pieces[s]))
 
@@ -102,6 +102,8 @@ class Chain:
         slopes = tau * (self._x @ weighted) - through_biases @ bias_slopes
         values, vectors = np.linalg.eigh(information)
         root = vectors / np.sqrt(np.maximum(values, 1e-6 * tau * len(self._y)))
-        self.beta = self.beta + root @ (root.T @ slopes + self._rng.standard_normal(len(slopes)))
+        step = root @ (root.T @ slopes + self._rng.standard_normal(len(slopes)))
+        self.beta = self.beta + step
+        self.draws[s][:, 0] -= step @ through_biases
         target = self._y - self.beta.astype(np.float32) @ self._x
         self._targets = [target[own.order] for own in self._sides]

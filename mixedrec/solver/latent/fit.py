@@ -21,7 +21,7 @@ from mixedrec.solver.problem.identifiability import check_identified
 from mixedrec.solver.problem.problem import Problem
 from mixedrec.solver.rows import Array, Codes, Rows, entries, random_part
 
-_WARM_UP_SHARE = 0.2
+_WARM_UP_SHARE = 0.15
 # The residuals' shape is read from at most this many rows, and counts as much as the normal's at the second.
 _MOST_FOR_SHAPE, _EVEN_FOR_SHAPE = 100_000, 2000
 
@@ -54,12 +54,13 @@ class LatentEstimates:
 
 def default_rank(n_rows: int, sizes: Sequence[int]) -> int:
     """Spare dimensions cost only time, since the prior shrinks them. Many rows per level can fill more."""
-    return min(31 if n_rows >= max(500_000, 50 * sum(sizes)) else 15, min(sizes) - 1)
+    # With the bias and the response, these make 16 and 32 columns, which BLAS multiplies fastest.
+    return min(30 if n_rows >= max(500_000, 50 * sum(sizes)) else 14, min(sizes) - 1)
 
 
 def default_sweeps(n_rows: int) -> int:
     """Small data get more, since they cost little and leave more in doubt."""
-    return int(np.clip(6e6 / n_rows, 100, 400))
+    return int(np.clip(2e6 / n_rows, 90, 400))
 
 
 def fit_latent(

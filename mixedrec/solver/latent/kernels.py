@@ -16,6 +16,9 @@ kernel = njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract",
 _LANES = 64
 # The rows that are gathered for one matrix product stay in the fastest cache.
 _GATHERED = 256
+# A draw leans to the far side of its mean from the last one (Adler 1981), so their errors cancel sooner.
+CARRIED = -0.55
+_FRESH = (1 - CARRIED**2) ** 0.5
 
 
 @kernel
@@ -63,6 +66,7 @@ def draw_levels(
     least: Array,
     pulls: Array,
     typical: Array,
+    normals: Array,
     draws: Array,
     means: Array,
     doubts: Array,
@@ -70,7 +74,7 @@ def draw_levels(
     """Draw the vectors of the levels whose rows begin at `starts`.
 
     `roots` are the square roots of the weights, or empty; `precision` is Lambda, and `pulls` are Lambda m.
-    `draws` come in as standard normal numbers. `doubts` get the variance of each v'`typical`.
+    `draws` come in as the last ones. `doubts` get the variance of each v'`typical`.
     """
     n_levels, k = draws.shape
     gathered, product = np.empty((_GATHERED, k + 1), np.float32), np.empty((k + 1, k + 1), np.float32)
@@ -84,7 +88,7 @@ def draw_levels(
         for lane in range(used):
             level = first + lane
             for j in range(k):
-                a[k, j, lane], noise[j, lane] = pulls[level, j], draws[level, j]
+                a[k, j, lane], noise[j, lane] = pulls[level, j], normals[level, j]
             for start in range(starts[level], starts[level + 1], _GATHERED):
                 count = min(_GATHERED, starts[level + 1] - start)
                 for row in range(count):
@@ -106,7 +110,8 @@ def draw_levels(
         for lane in range(used):
             doubt = 0.0
             for j in range(k):
-                means[first + lane, j], draws[first + lane, j] = mean[j, lane], mean[j, lane] + noise[j, lane]
+                away = CARRIED * (draws[first + lane, j] - mean[j, lane]) + _FRESH * noise[j, lane]
+                means[first + lane, j], draws[first + lane, j] = mean[j, lane], mean[j, lane] + away
                 doubt += a[k + 1, j, lane] ** 2
             doubts[first + lane] = doubt
 
