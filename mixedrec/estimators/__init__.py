@@ -7,5 +7,6 @@ from mixedrec.estimators.loaded import load
 from mixedrec.estimators.mixed.model import MixedLM, mixedlm
 from mixedrec.estimators.moments import moments
 from mixedrec.estimators.ols import ols
+from mixedrec.estimators.votes.model import pairwise
 
-__all__ = ["MixedLM", "anova", "glmm", "latent", "load", "mixedlm", "moments", "ols"]
+__all__ = ["MixedLM", "anova", "glmm", "latent", "load", "mixedlm", "moments", "ols", "pairwise"]

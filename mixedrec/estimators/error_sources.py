@@ -92,7 +92,9 @@ def _errors_through_sums(fit: MixedFit) -> tuple[list[Array], list[int]]:
     if system.inverse is None:
         return [shrink[:, :, :0]], []
     coupling = system.coupling
-    room = max(_SHARED_CELLS // (coupling.size + len(flat(shrink))), _ALWAYS_SHARED)
+    # With vs() or mm() alone, the eliminated factor is a stand-in, which has no errors to keep.
+    stands_in = fit.problem.eliminated == len(fit.problem.factors)
+    room = max(_SHARED_CELLS // (coupling.size + len(flat(shrink)) * (not stands_in)), _ALWAYS_SHARED)
     shapes, whole = dict(zip(coupling.rest, coupling.shapes, strict=True)), []
     for factor in sorted(shapes, key=lambda factor: prod(shapes[factor])):
         if (room := room - prod(shapes[factor])) >= 0:
@@ -107,7 +109,8 @@ def _errors_through_sums(fit: MixedFit) -> tuple[list[Array], list[int]]:
     rest = covariances @ (units[:, None] * vectors[:, varying] / np.sqrt(values[varying]))
     if not varying.any():
         rest = np.zeros((coupling.size, 1))
-    return system.in_order(-times(shrink, coupling.forward(rest)), coupling.split(rest)), whole
+    first = shrink[:0] if stands_in else -times(shrink, coupling.forward(rest))
+    return system.in_order(first, coupling.split(rest)), whole
 
 
 def _nested_covariances(fit: MixedFit, shared: list[Array], inner: int, outer: int, codes: Codes) -> Array:

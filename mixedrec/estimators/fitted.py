@@ -15,6 +15,7 @@ from mixedrec.estimators import noise
 from mixedrec.estimators.blocks import BlockPredictor
 from mixedrec.estimators.inputs import problem_of
 from mixedrec.estimators.intervals import Prediction, get_prediction
+from mixedrec.estimators.members import member_traits
 from mixedrec.estimators.predictor import Bounds, labelled
 from mixedrec.estimators.record import Record
 from mixedrec.estimators.saving import format2
@@ -83,9 +84,10 @@ class Fitted:
 
     def level_traits(self, factor: int) -> LevelTraits | None:
         """Return what the fitted rows say of each level of a factor; None if that is not known."""
-        ranked = self.spec.random[factor].has_ids
+        own = self.spec.random[factor]
+        ranked = own.has_ids or own.sharing
         if ranked and factor not in self._traits and (rows := self.local_rows) is not None:
-            self._traits[factor] = level_traits(self.spec, factor, rows)
+            self._traits[factor] = (member_traits if own.sharing else level_traits)(self.spec, factor, rows)
         return self._traits.get(factor)
 
     def prediction_variance(self, rows: Rows) -> Array:

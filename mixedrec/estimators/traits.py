@@ -21,7 +21,8 @@ _FIRST_LOOK = 100_000
 class LevelTraits:
     """Arrays with a row per level; `weights` is the total behind each raw mean.
 
-    `z` is keyed by factor, and has only those that belong to the level.
+    `z` is keyed by factor, and has only those that belong to the level. For the contestants of ``vs``,
+    `components` numbers the sets that chains of games link.
     """
 
     raw_means: Array
@@ -29,6 +30,7 @@ class LevelTraits:
     x: Array
     z: dict[int, Membership]
     offset: Array | None = None
+    components: Codes | None = None
 
     def rows(self, spec: Spec) -> Rows:
         return replace(rows_with(spec, self.x, self.z), offset=self.offset)

@@ -6,6 +6,7 @@ from mixedrec.ratings.description import Description, Diagnostics, describe, dia
 from mixedrec.ratings.evaluation import cross_validate
 from mixedrec.ratings.factors import user_and_item
 from mixedrec.ratings.folding import FoldedIn, fold_in
+from mixedrec.ratings.matchups import head_to_head
 from mixedrec.ratings.ranking import leaderboard
 from mixedrec.ratings.recommendation import recommend
 from mixedrec.ratings.scores import CrossValidation
@@ -24,6 +25,7 @@ __all__ = [
     "describe",
     "diagnose",
     "fold_in",
+    "head_to_head",
     "leaderboard",
     "recommend",
     "reliability",

@@ -28,13 +28,17 @@ def slope_traits(record: Record, factor: int, term: str, raw_means: Array) -> Le
 
 @dataclass(frozen=True, eq=False)
 class LevelScores:
-    """The `values` of the `rows` that stand for the levels, in which the `factors` play a part."""
+    """The `values` of the `rows` that stand for the levels, in which the `factors` play a part.
+
+    Contestants' strengths are `relative`: they are measured from their mean, as only differences are known.
+    """
 
     record: Record
     errors: EffectErrors
     rows: Rows
     factors: list[int]
     values: Array
+    relative: bool = False
 
     @classmethod
     def of(cls, fit: Fitted, traits: LevelTraits) -> LevelScores:
@@ -44,12 +48,16 @@ class LevelScores:
             effects, errors = _shrunk(fit)
         elif errors is None:
             errors = EffectErrors.independent(record, [fit.level_covariances(f) for f in range(len(effects))])
-        return cls(
-            record, errors, rows, list(traits.z), linear_predictor(rows, record.predictor.beta, effects)
-        )
+        values = linear_predictor(rows, record.predictor.beta, effects)
+        return cls(record, errors, rows, list(traits.z), values, traits.components is not None)
 
     def se(self, levels: np.ndarray) -> Array:
-        return np.sqrt(self.errors.variance(self.record, self.rows[levels]))
+        if not self.relative:
+            return np.sqrt(self.errors.variance(self.record, self.rows[levels]))
+        shared, own = self.errors.loadings(self.record, self.rows)
+        shared, mean = shared - shared.mean(axis=0), own.mean(axis=0)
+        variance = np.vecdot(shared, shared) + own.power(2).sum(axis=1) - 2 * own @ mean + mean @ mean
+        return np.sqrt(np.maximum(variance[levels], 0))
 
     def draw(
         self, levels: np.ndarray, total: int, posterior: Posterior | None, rng: np.random.Generator

@@ -15,7 +15,7 @@ from mixedrec.estimators.kinds import as_fitted, unwrapped
 from mixedrec.estimators.predictor import Bounds, read_bounds
 from mixedrec.estimators.tested import Tested
 from mixedrec.estimators.traits import LevelTraits, level_traits
-from mixedrec.formula import RandomSpec
+from mixedrec.formula import RandomSpec, Spec
 from mixedrec.formula.columns.grouping import find
 from mixedrec.formula.table import as_table
 from mixedrec.inference.contrasts import require_level
@@ -57,7 +57,8 @@ def leaderboard(
         With a family, levels are ranked on the link scale, and ``score`` and ``se`` are for the expected
         rating, probability or count, averaged over the other factors' random intercepts.
     group : str, optional
-        The factor; by default the items.
+        The factor; by default the contestants of ``vs``, or else the items. A contestant's score is its
+        strength on the link scale, above that of the average one.
     top : int or None
         How many rows to return; None for all.
     worst : bool
@@ -89,14 +90,15 @@ def leaderboard(
     -------
     DataFrame
         Indexed by ID: ``n``, ``raw_mean``, ``score``, ``se``, ``rank``, ``rank_lower``, ``rank_upper``,
-        ``p_top`` and the ``top_k`` to which it refers, after the labels if any.
+        ``p_top`` and the ``top_k`` to which it refers, after the labels if any. Where no chain of games
+        links some contestants, ``component`` numbers the sets that are linked.
     """
     record = as_fitted(fit, "A leaderboard").record
     require_level(alpha)
     read_bounds(bounds)
-    factor = record.factor_index(user_and_item(record.spec)[1] if group is None else group)
+    factor = record.factor_index(_default_group(record.spec) if group is None else group)
     spec = record.spec.random[factor]
-    if not spec.has_ids:
+    if not (spec.has_ids or spec.sharing):
         raise MixedrecError(f"{spec.name} is not a grouping factor, so it has no levels to rank.")
     top = None if top is None else require_count(top, "top")
     k = require_count((top or 10) if k is None else k, "k")
@@ -118,15 +120,22 @@ def leaderboard(
     lower, upper, p_top = _rank_summary(batches, rivals.searchsorted(shown), draws, alpha, k)
     levels, rank = competing[shown], keys[order].searchsorted(keys[shown]) + 1
     score, se = scores.values[levels], scores.se(levels)
-    if term is None:
+    if term is None and spec.sharing != "vs":
         others = variance_of_others(record, scores.factors)
         score, se = to_ratings(fit, score, bounds, others), rating_errors(record.family, score, se, others)
     values = record.counts[factor][levels], traits.raw_means[levels], score, se
     ranks = rank, np.minimum(lower, rank), np.maximum(upper, rank), p_top, k
     columns = {} if labels is None else level_labels(spec, labels, data, levels)
     board = pd.DataFrame(columns | dict(zip(_COLUMNS, values + ranks, strict=True)), spec.levels[levels])
+    if traits.components is not None and traits.components.max() > 1:
+        board["component"] = traits.components[levels]
     board.attrs.update(joint=bool(joint or scores.errors.exact), draws=draws, k=k)
     return board
+
+
+def _default_group(spec: Spec) -> str | None:
+    shared = {factor.sharing: factor.name for factor in spec.random[::-1] if len(factor.keys) == 1}
+    return shared.get("vs") or user_and_item(spec)[1] or shared.get("mm")
 
 
 def _posterior(fit: Fitted) -> Posterior:
@@ -190,6 +199,8 @@ def level_labels(spec: RandomSpec, labels: Any, data: Any, levels: np.ndarray) -
         codes = (
             spec.levels.get_indexer(given.index) if nested else lookup(spec.levels, given.index.to_series())
         )
+    elif spec.sharing:
+        raise MixedrecError(f"A row of {spec.name} has several IDs, so give labels as a mapping from IDs.")
     elif data is None or not isinstance(labels, str):
         raise MixedrecError("labels is a mapping from IDs, or a column name together with data=.")
     else:

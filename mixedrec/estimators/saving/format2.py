@@ -179,6 +179,7 @@ def from_contents(contents: Contents) -> Tree:
                 "weights": traits.weights,
                 "x": traits.x,
                 "offset": traits.offset,
+                "components": traits.components,
                 "z": [{"factor": g, "levels": z.codes, "values": z.values} for g, z in traits.z.items()],
             },
         }
@@ -287,7 +288,8 @@ def _traits(record: Record, part: Tree, n: int) -> LevelTraits:
             raise ValueError("a level that does not exist")
     x = checked(part["x"], (n, record.spec.fixed.width))
     offset = checked(part["offset"], (n,)) if record.spec.offsets.width else None
-    return LevelTraits(part["raw_means"].reshape(n), checked(part["weights"], (n,)), x, z, offset)
+    components = None if part.get("components") is None else checked(part["components"], (n,), "iu")
+    return LevelTraits(part["raw_means"].reshape(n), checked(part["weights"], (n,)), x, z, offset, components)
 
 
 def _effect_errors(record: Record, part: Tree) -> EffectErrors:

@@ -1,0 +1,1 @@
+"""Rankings from votes between two contestants."""

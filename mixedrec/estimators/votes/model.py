@@ -1,0 +1,227 @@
+"""Bradley and Terry's model of votes, as a generalized mixed model.
+
+    eta = advantage + covariates + strength[first] - strength[second]
+    P(first wins) = F(eta - w),    P(second wins) = F(-eta - w)
+
+With ties, that is an ordinal model of three categories whose thresholds are -advantage -/+ w. Without them w
+is zero, and it is a binomial one. Strengths are random effects, so all are finite.
+"""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from mixedrec.data.votes import FIRST, SECOND, TIE, Winner
+from mixedrec.errors import MixedrecError, MixedrecWarning
+from mixedrec.estimators.fitted import dropped_notes
+from mixedrec.estimators.generalized.families import choose_family
+from mixedrec.estimators.generalized.model import GLMM
+from mixedrec.estimators.generalized.results import GLMMResults
+from mixedrec.estimators.inputs import prepare
+from mixedrec.estimators.members import apart_note, member_traits
+from mixedrec.estimators.traits import LevelTraits
+from mixedrec.estimators.uncertainty import t_quantile
+from mixedrec.estimators.votes.tally import Covariate, Tally, count_votes
+from mixedrec.formula import quote
+from mixedrec.formula.table import as_table
+from mixedrec.solver import Array, Ordinal
+from mixedrec.text import list_names
+
+
+class PairwiseResults(GLMMResults):
+    """A fitted model of votes. `nobs` and the counts of `effects` are votes, not merged rows."""
+
+    _title = "Pairwise Comparison Results"
+
+    def __init__(self, fit: GLMMResults, model: Pairwise) -> None:
+        super().__init__(fit.mixed_fit, model.merged)
+        self._model, rows = model, replace(self.design.rows, weights=model.votes)
+        self._tallies = [member_traits(self.spec, factor, rows) for factor in range(len(self.spec.random))]
+        self.nobs = round(model.votes.sum())
+        self.df_resid = self.nobs - self.n_parameters
+        self.bic = float(np.log(model.votes.sum()) * self.n_parameters - 2 * self.llf)
+        counts = tuple(np.rint(own.weights).astype(np.int64) for own in self._tallies)
+        self.record = replace(
+            self.record, nobs=self.nobs, counts=counts, facts={**self.facts, "bic": self.bic}
+        )
+
+    def level_traits(self, factor: int) -> LevelTraits:
+        return self._tallies[factor]
+
+    def advantage(self, alpha: float = 0.05) -> pd.Series:
+        """Return what the first position adds to a strength: ``estimate``, ``se``, ``lower``, ``upper``."""
+        if not self._model.has_advantage:
+            return pd.Series(0.0, ["estimate", "se", "lower", "upper"], name="advantage")
+        contrast = np.zeros(len(self.params))
+        if isinstance(self.family, Ordinal):
+            contrast[self.k_fe : self.k_fe + 2] = -0.5
+        else:
+            contrast[0] = 1
+        estimate, se = contrast @ self.params, np.sqrt(contrast @ self.cov_params() @ contrast)
+        half = se * t_quantile(np.inf, alpha)[0]
+        values = [estimate, se, estimate - half, estimate + half]
+        return pd.Series(values, ["estimate", "se", "lower", "upper"], name="advantage")
+
+    def predict(self, exog: Any = None, **options: Any) -> Any:
+        """Return the first contestant's expected points, where a tie is half; by default in each vote."""
+        return super().predict(self._model.data if exog is None else exog, **options)
+
+    def predict_proba(self, exog: Any = None, *, random: bool | None = None) -> Any:
+        """Return the chance of each outcome, in columns named after the two sides, and ``tie``."""
+        return super().predict_proba(self._model.data if exog is None else exog, random=random)
+
+    @cached_property
+    def fittedvalues(self) -> pd.Series:
+        """The first contestant's expected points in each merged row of ``design.table``."""
+        return super().predict()
+
+    @property
+    def notes(self) -> list[str]:
+        return list(dict.fromkeys([*super().notes, *self.remarks]))
+
+    @property
+    def remarks(self) -> list[str]:
+        """Those of the `notes` that a reader of the leaderboard needs."""
+        notes = ["The fit did not converge: these estimates are not an optimum."] * (not self.converged)
+        notes += [*dropped_notes(self.n_dropped), *self._model.notes]
+        notes += apart_note(self._tallies[0], self.spec.random[0].levels)
+        if self._model.has_advantage:
+            value, _, lower, upper = self.advantage()
+            notes.append(
+                f"Being {self.spec.random[0].by[0]} adds {value:z.3f} to a contestant's strength "
+                f"(95% interval {lower:z.3f} to {upper:z.3f})."
+            )
+        return notes
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Pairwise:
+    """A model of votes, made by `mixedrec.pairwise`. `votes` says how many each merged row stands for."""
+
+    merged: GLMM
+    data: Any
+    votes: Array
+    has_advantage: bool
+    notes: Sequence[str]
+
+    def __repr__(self) -> str:
+        return f"<model of {self.votes.sum():,.0f} votes; call fit() to estimate it>"
+
+    def fit(self, **options: Any) -> PairwiseResults:
+        """Maximise the likelihood. The options, such as ``solver`` and ``seed``, are those of `GLMM.fit`."""
+        results = PairwiseResults(self.merged.fit(**options), self)
+        for note in apart_note(results.level_traits(0), results.spec.random[0].levels):
+            warnings.warn(note, MixedrecWarning, stacklevel=2)
+        return results
+
+
+def pairwise(
+    votes: Any,
+    left: str,
+    right: str,
+    winner: Winner,
+    *,
+    by: str | Sequence[str] | None = None,
+    covariates: Covariate | list[Covariate] | None = None,
+    advantage: bool = True,
+    weights: str | None = None,
+    outcomes: Mapping[Any, str] | None = None,
+    link: str = "logit",
+) -> Pairwise:
+    """Build a Bradley-Terry model of votes between two contestants.
+
+    Parameters
+    ----------
+    votes : DataFrame
+    left, right : str
+        The columns of the first and the second contestant.
+    winner : str, or a tuple of two
+        A column that holds one of those two columns' names, one of the row's contestants, or a tie. Or two
+        columns of points, such as goals, of which the higher wins.
+    by : str or list of str, optional
+        Columns, such as the prompt or the voter, for each level of which a contestant has its own effect.
+    covariates : list, optional
+        Columns whose value may favour the first contestant. A tuple of two, such as
+        ``("length_a", "length_b")``, stands for their difference.
+    advantage : bool
+        Whether the first position may be an advantage. Where one side never wins, it is held at zero.
+    weights : str, optional
+        A column of how many votes each row stands for.
+    outcomes : dict, optional
+        What unusual winners mean, as in ``{1: "first", 0: "second", -1: "tie"}``.
+    link : {"logit", "probit"}
+        "probit" is Thurstone's model.
+
+    Examples
+    --------
+    >>> import mixedrec as mr
+    >>> votes = {"left": list("xyzxyz"), "right": list("yzxzxy"), "winner": list("xyxxxy"), "n": [5] * 6}
+    >>> fit = mr.pairwise(votes, "left", "right", "winner", weights="n").fit()
+    >>> fit.effects()["estimate"].idxmax()
+    'x'
+    """
+    table, sides = as_table(votes), (left, right)
+    groups = [by] if isinstance(by, str) else list(by or ())
+    terms = [covariates] if isinstance(covariates, str | tuple) else list(covariates or ())
+    terms = [own if isinstance(own, str) else _pair(own, "A covariate") for own in terms]
+    winner = winner if isinstance(winner, str) else _pair(winner, "winner")
+    others = [*groups, *(name for own in terms for name in ([own] if isinstance(own, str) else own))]
+    used = [*sides, *others, *([winner] if isinstance(winner, str) and winner not in sides else ())]
+    if twice := {name for name in used if used.count(name) > 1}:
+        raise MixedrecError(f"The column {list_names(twice)} is given twice. Each has one part in the model.")
+    tally, n_missing, n_alone = count_votes(table, sides, winner, others, weights, outcomes)
+    notes = [f"Left out as having one contestant on both sides: {n_alone:,} of the rows."] * bool(n_alone)
+    if advantage and (
+        never := [s for s, won in zip(sides, (FIRST, SECOND), strict=True) if won not in tally.points]
+    ):
+        advantage = False
+        notes.append(
+            f"No vote is for {never[0]}, so the sides are taken to say nothing, and have no advantage."
+        )
+    if tally.is_consistent:
+        tally = tally.with_upsets()
+        notes.append(
+            "One order of the contestants agrees with every vote, so nothing limits the gaps. "
+            "About half a vote for each contestant was added the other way, to keep the scores finite."
+        )
+    tally = tally if advantage else tally.mirrored(terms)
+    model = _merged_model(tally, sides, winner, groups, terms, link)
+    model = replace(model, design=replace(model.design, n_dropped=n_missing))
+    return Pairwise(model, votes, tally.votes, advantage, notes)
+
+
+def _pair(given: Any, what: str) -> tuple[str, str]:
+    if not isinstance(given, tuple | list) or len(given) != 2:
+        raise MixedrecError(f"{what} is the name of a column, or a tuple of two, not {given!r:.60}.")
+    return given[0], given[1]
+
+
+def _merged_model(
+    tally: Tally, sides: tuple[str, str], winner: Winner, groups: list[str], terms: list[Covariate], link: str
+) -> GLMM:
+    data = tally.others.copy()
+    for side, codes in zip(sides, tally.sides, strict=True):
+        data[side] = pd.Categorical.from_codes(codes, tally.contestants)
+    response = winner if isinstance(winner, str) else "winner"
+    while response in data:
+        response += "_side"
+    data[response] = tally.points
+    versus = f"vs({quote(sides[0])}, {quote(sides[1])})"
+    parts = [quote(own) if isinstance(own, str) else f"I({quote(own[0])} - {quote(own[1])})" for own in terms]
+    parts += [f"(1 | {versus})", *(f"(1 | {versus}:{quote(group)})" for group in groups)]
+    family = choose_family("ordinal" if TIE in tally.points else "binomial", link)
+    formula = f"{quote(response)} ~ {' + '.join(['1', *parts])}"
+    design, problem = prepare(
+        formula, data, env={}, response=family.response, weights=tally.weights, subset=None, missing="drop"
+    )
+    # The fit is of points, so that it predicts them; its categories take the names of the sides.
+    coding, names = design.spec.response_coding, {FIRST: sides[0], TIE: "tie", SECOND: sides[1]}
+    coding = replace(coding, labels=tuple(names[value] for value in coding.values))
+    return GLMM(replace(design, spec=replace(design.spec, response_coding=coding)), problem, family)
