@@ -14,7 +14,7 @@ from mixedrec.estimators.record import Record
 from mixedrec.estimators.uncertainty import Margin
 from mixedrec.formula import Design, NoiseSpec
 from mixedrec.inference.contrasts import normal_tester, require_level
-from mixedrec.solver import Array, Codes, Noise
+from mixedrec.solver import Array, Codes, Noise, Rows
 
 # On fewer degrees of freedom, an SD could be anything.
 LEAST_DF = 0.25
@@ -44,6 +44,15 @@ class RowNoise:
         """Give a margin that includes the ``typical`` noise the degrees of freedom that its doubt leaves."""
         df = 1 / (1 / margin.df + self.doubt * (self.typical / margin.variance) ** 2 + 1e-300)
         return Margin(margin.variance, df, margin.ceiling and self.widened(margin.ceiling))
+
+
+def with_noise_weights(record: Record, design: Design) -> Rows:
+    """Return the fitted rows, with weights that take in any model of the noise."""
+    rows, spec = design.rows, record.spec.noise
+    if spec is None or record.noise is None:
+        return rows
+    weights = record.scale / record.noise.variance(spec.columns.matrix(design.table), spec.codes(rows), False)
+    return replace(rows, weights=weights if rows.weights is None else weights * rows.weights)
 
 
 def noise_table(record: Record, alpha: float) -> pd.DataFrame:

@@ -11,6 +11,7 @@ from scipy import sparse, special
 
 from mixedrec.estimators.fitted import Fitted
 from mixedrec.estimators.kinds import as_fitted
+from mixedrec.estimators.noise import with_noise_weights
 from mixedrec.estimators.record import Record
 from mixedrec.inference.refits import simulate_response
 from mixedrec.inference.variances import ON_BOUNDARY
@@ -145,7 +146,7 @@ class Diagnostics:
 def diagnose(fit: Fitted, sample: int = 100_000, seed: int = 0) -> Diagnostics:
     """Compare a fit with what its model assumes, on at most `sample` rows."""
     record, rng = as_fitted(fit, "A diagnosis").record, np.random.default_rng(seed)
-    rows, index = fit.design.rows, fit.design.index
+    rows, index = with_noise_weights(record, fit.design), fit.design.index
     if len(rows) > sample:
         at = np.sort(rng.choice(len(rows), sample, replace=False))
         rows, index = rows[at], index[at]
