@@ -35,7 +35,7 @@ _MANY_ROWS = 20_000
 _MOST_ROUNDS = 300
 # The rounds end when the levels' precisions move by this many posterior SDs, in root mean square, and the
 # variances' Newton decrement is below the second number. The last fit then takes the variances the whole way.
-_SETTLED, _SETTLED_IF_LARGE = (2e-4, 1e-4), (0.03, 20.0)
+_SETTLED, _SETTLED_IF_LARGE = (2e-4, 1e-4), (0.05, 20.0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -178,11 +178,18 @@ class _Fitter:
         schedule = Accuracy(Stage(probing, problem.n_rows / 1000 if self.large else 1e-2), lands=False)
         theta, weights = parameters.pack(start), np.broadcast_to(rows.weights, problem.n_rows)
         vector, earlier, current = np.append(np.zeros(k + 1), 2.0), np.zeros(n_levels), problem
-        reach, decrement = _SETTLED_IF_LARGE if self.large else _SETTLED
+        (reach, near), decrement = _SETTLED_IF_LARGE if self.large else _SETTLED, np.inf
         for done in range(_MOST_ROUNDS):
-            found = optimise(Criterion(current, self.reml), theta, schedule)
-            point, step = found.point, found.descent.step
-            squares, df = rows.residuals(point, weights, 1 if done else 2)
+            criterion = Criterion(current, self.reml, probing)
+            if self.large and decrement < near:
+                point = criterion.at(theta)
+            else:
+                descent = optimise(criterion, theta, schedule).descent
+                point, theta, decrement = descent.point, descent.step.at(1), descent.step.decrement
+                del descent
+            if done == 1:  # messages that were sent at equal weights would take two rounds to fade
+                rows.forget_messages()
+            squares, df = rows.residuals(point, weights, 2 if done == 1 else 1)
             squares *= squares
             squares *= rows.weights / point.scale
             levels = LevelLikelihood(self.columns, codes, n_levels, squares, df)
@@ -196,10 +203,10 @@ class _Fitter:
                 weights *= np.exp(-self.columns @ vector[1:-1])
             moved = np.var(logs - earlier) * (1 + levels.df.mean() / 2)
             moved += np.square(vector - before)[1:-1].sum() * (1 + levels.df.mean() / 2)
-            theta, earlier = step.at(1), logs
-            if settled := bool(moved < reach**2 and step.decrement < decrement):
+            earlier = logs
+            if settled := bool(moved < reach**2 and decrement < near):
                 break
-            del found, point, squares, df
+            del criterion, point, squares, df
             current = rows.reweighted(weights)
         return levels, vector, weights, parameters.matrix(theta), float(np.exp(-vector[0])), settled
 

@@ -55,6 +55,9 @@ class SortedPieces:
         if shards[0].weights is not None:
             self.weights = np.concatenate([rows.weights for rows in shards]) / scaling.mean_weight
         self._runs = [find_runs(piece.z) for _, piece in self.pieces] if by_messages else None
+        self.forget_messages()
+
+    def forget_messages(self) -> None:
         self._sent: list[Array] = []
         self._received: list[Array] = []
 
