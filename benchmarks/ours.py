@@ -45,6 +45,11 @@ def ml(name: str) -> Timed:
     return partial(_results, name, load(name), reml=False)
 
 
+def own_noise(name: str) -> Timed:
+    data = load(name)
+    return _call(lambda: mixedlm(WORKLOADS[name].formula, data, noise="~ (1 | user)").fit().noise_params)
+
+
 def summary(name: str) -> Timed:
     data = load(name)
 

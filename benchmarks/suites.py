@@ -171,6 +171,10 @@ SUITES = {
             Limit(_work("32m", "size of the report"), ours("report", "32m"), "megabytes", 5, unit="MB"),
         ],
     ),
+    "noise": Suite(
+        "Unequal noise",
+        [_beside_fit(w, "each user's own noise", "own_noise", 5) for w in ("1m", "32m")],
+    ),
     "dask": Suite(
         "Dask",
         [
