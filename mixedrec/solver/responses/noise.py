@@ -156,7 +156,7 @@ class _Fitter:
         variances = replace(noise, coefficients=np.zeros(1)).variance(np.ones(1), codes)
         if k:
             variances *= np.exp(self.columns @ vector[1:-1])
-        point, estimates, _ = self._finish(weights, relative, variances / unit)
+        point, estimates, _ = self._finish(weights, relative, variances, unit)
         noise.coefficients[0] += (np.log(estimates.scale / variances.mean()) - vector[0]) / 2
         llf = estimates.llf - levels.integration_cost(vector) / 2
         estimates = replace(estimates, llf=llf, converged=estimates.converged and converged)
@@ -198,7 +198,9 @@ class _Fitter:
             logs = np.log(shapes / (np.exp(vector[-1]) + levels.sums(vector)[0] / 2)) - vector[0]
             if np.ptp(logs) > WIDEST_RANGE:
                 raise _no_maximum()
-            weights = rows.weights * np.exp(logs)[codes]
+            # Without slopes the squares are summed already, and their memory is quicker than new.
+            weights = np.exp(logs).take(codes, out=None if k else squares, mode="clip")
+            weights *= rows.weights
             if k:
                 weights *= np.exp(-self.columns @ vector[1:-1])
             moved = np.var(logs - earlier) * (1 + levels.df.mean() / 2)
@@ -211,13 +213,13 @@ class _Fitter:
         return levels, vector, weights, parameters.matrix(theta), float(np.exp(-vector[0])), settled
 
     def _finish(
-        self, weights: Array, relative: Array, variances: Array
+        self, weights: Array, relative: Array, variances: Array, unit: float = 1.0
     ) -> tuple[NoisePoint, Estimates, Array]:
-        """Fit at these weights. ``variances`` are the rows' expected ones, over the residual variance.
+        """Fit at these weights. ``variances`` are the rows' expected ones, times ``unit`` over s.
 
         Also return the columns' mean by those variances: about it, the slopes leave their mean as it is.
         """
-        mean = variances.mean()
+        mean = variances.mean() / unit
         weights, centre = weights * mean, variances @ self.columns / variances.sum()
         problem = self.rows.reweighted(weights)
         estimates = fit_gaussian(
