@@ -11,22 +11,33 @@ from benchmarks.workloads import RATINGS
 DRAWS = 1000
 
 
-def held_out() -> None:
-    """Score an 80/20 split of movielens. The spread is among users with 50 or more test ratings."""
-    data = mr.example("movielens")
-    tested = np.random.default_rng(0).random(len(data)) < 0.2
+def _scores(data: pd.DataFrame, noise: str | None, seed: int) -> dict[str, float]:
+    """Score an 80/20 split. The spread is among users with 50 or more test ratings."""
+    tested = np.random.default_rng(seed).random(len(data)) < 0.2
     test = data[tested]
-    for noise in (None, "~ (1 | user)"):
-        found = mr.mixedlm(RATINGS, data[~tested], noise=noise).fit().get_prediction(test)
-        errors, row = test["rating"] - found.linear, {}
-        row["log loss"] = np.mean(np.log(2 * np.pi * found.se_obs**2) + (errors / found.se_obs) ** 2) / 2
-        row["RMSE"] = np.sqrt(np.mean(errors**2))
-        for alpha in (0.2, 0.05):
-            covered = test["rating"].between(*found.conf_int(True, alpha).T)
-            users = covered.groupby(test["user"], observed=True).agg(["mean", "size"])
-            row[f"{1 - alpha:.0%} coverage"] = covered.mean()
-            row[f"{1 - alpha:.0%} spread"] = users["mean"][users["size"] >= 50].std()
-        print(noise, {name: round(float(value), 4) for name, value in row.items()})
+    found = mr.mixedlm(RATINGS, data[~tested], noise=noise).fit().get_prediction(test)
+    errors = test["rating"] - found.linear
+    row = {
+        "Gaussian log loss": np.mean(np.log(2 * np.pi * found.se_obs**2) + (errors / found.se_obs) ** 2) / 2
+    }
+    row["RMSE"] = np.sqrt(np.mean(errors**2))
+    for alpha in (0.2, 0.05):
+        covered = test["rating"].between(*found.conf_int(True, alpha).T)
+        users = covered.groupby(test["user"], observed=True).agg(["mean", "size"])
+        row[f"Coverage of {1 - alpha:.0%} intervals"] = covered.mean()
+        row[f"Spread of users' {1 - alpha:.0%} coverage"] = users["mean"][users["size"] >= 50].std()
+    return row
+
+
+def held_out() -> None:
+    """Average over five splits of movielens."""
+    data = mr.example("movielens")
+    means = {
+        str(noise): pd.DataFrame([_scores(data, noise, seed) for seed in range(5)]).mean()
+        for noise in (None, "~ (1 | user)")
+    }
+    for name, (equal, own) in pd.DataFrame(means).iterrows():
+        print(f"| {name} | {equal:.4f} | {own:.4f} |")
 
 
 def _arms(rng: np.random.Generator) -> pd.DataFrame:

@@ -34,6 +34,7 @@ def cross_validate(
     methods: Sequence[str] | str | None = None,
     bounds: Bounds = None,
     weights: Any = None,
+    noise: str | None = None,
     vc_formula: Mapping[str, str] | None = None,
     alpha: float = 0.05,
     solver: str = "auto",
@@ -46,6 +47,8 @@ def cross_validate(
     ----------
     formula, data, weights, vc_formula, solver, eval_env
         As in `mixedrec.mixedlm`. Errors are averaged with the weights.
+    noise : str, optional
+        As in `mixedrec.mixedlm`, for "reml" and "ml". The other methods are baselines with equal noise.
     folds : int, array or str, default 5
         The number of folds, a fold label for each row, or the column of such labels.
     family, link : optional
@@ -81,9 +84,11 @@ def cross_validate(
         raise MixedrecError(f"methods must be some of {list_names(METHODS)}, not {methods!r}.")
     if solver not in ("auto", "exact", "iterative"):
         raise MixedrecError(f'solver must be "auto", "exact" or "iterative", not {solver!r}.')
+    if noise is not None and (choice.name != "gaussian" or not {"reml", "ml"} & set(chosen)):
+        raise MixedrecError('noise= is for the methods "reml" and "ml", without a family.')
     env = caller_env(eval_env)
     design = build_design(
-        formula, data, weights=weights, vc_formula=vc_formula, env=env, response=choice.response
+        formula, data, weights=weights, noise=noise, vc_formula=vc_formula, env=env, response=choice.response
     )
     split = make_split(design, data, folds, by, time, holdout, seed)
     result = evaluate(

@@ -12,6 +12,7 @@ from __future__ import annotations
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -35,6 +36,7 @@ from mixedrec.formula.designs.build import keep_rows
 from mixedrec.formula.table import Table, as_table
 from mixedrec.ratings.catalogue import join_ids
 from mixedrec.ratings.factors import codes_of
+from mixedrec.ratings.own_noise import own_noise
 from mixedrec.solver import (
     Array,
     Categorical,
@@ -143,8 +145,14 @@ def fold_in(fit: Fitted, new_ratings: Any, *, weights: Any = None) -> FoldedIn:
         for f, more in enumerate(gained)
     ]
     errors = fit.effect_errors and _with_new_levels(fit.effect_errors, record, gained)
+    fitted, weighted = {f: n_fitted[f] for f in grouped}, rows
+    absorb = partial(_absorb, errors=None, n_fitted=fitted)
+    if spec.noise is not None:
+        x = spec.noise.columns.matrix(table)[informative]
+        noise, weighted = own_noise(rows, x, folded, covariances, fitted, absorb)
+        folded = replace(folded, noise=noise)
     if len(rows):
-        errors = _absorb(rows, folded, covariances, errors, {f: n_fitted[f] for f in grouped})
+        errors = absorb(weighted, folded, covariances, errors=errors)
     traits = [_wider_traits(fit.level_traits(f), rows, f, more, n_fitted[f]) for f, more in enumerate(gained)]
     new_levels = {factor.name: factor.levels[size:] for factor, size in zip(spec.random, sizes, strict=True)}
     contents = Contents(folded, covariances, traits, errors, fit.variance_errors, ())

@@ -15,11 +15,13 @@ from mixedrec.estimators.error_sources import fixed_loadings, variance_errors
 from mixedrec.estimators.generalized.families import FamilyChoice
 from mixedrec.estimators.latent.model import why_not_latent
 from mixedrec.estimators.latent.results import LatentResults
+from mixedrec.estimators.noise import RowNoise
 from mixedrec.estimators.predictor import linear_predictor
 from mixedrec.estimators.uncertainty import Margin
-from mixedrec.formula import Design, Spec, parse, quote
+from mixedrec.formula import Design, NoiseSpec, Spec, parse, quote
 from mixedrec.inference.contrasts import tester_for
 from mixedrec.inference.fit import MixedFit
+from mixedrec.inference.noise import NoisyFit
 from mixedrec.ratings.factors import is_intercept
 from mixedrec.ratings.forecasts import Forecast, family_chances, normal_chances
 from mixedrec.ratings.splits import Fold
@@ -31,10 +33,12 @@ from mixedrec.solver import (
     Poisson,
     Posterior,
     Problem,
+    distinct_columns,
     fit_for_prediction,
     fit_generalized,
     fit_latent,
     fit_moments,
+    fit_noise,
 )
 
 # With more levels in every factor, allowing for the variances' errors adds under 0.6 points of coverage,
@@ -120,16 +124,33 @@ def predict_least_squares(fold: Fold, env: Any) -> Forecast:
 
 def predict_likelihood(fold: Fold, reml: bool, solver: str, seed: int) -> Forecast:
     problem, test = fold.problem, fold.test
-    found = fit_for_prediction(problem, reml, solver, seed)
-    fit = MixedFit(fold.design, problem, found)
+    if fold.design.spec.noise is None:
+        fit, unequal = MixedFit(fold.design, problem, fit_for_prediction(problem, reml, solver, seed)), None
+    else:
+        fit, unequal = _fit_with_noise(fold, fold.design.spec.noise, reml, solver, seed)
+    found = fit.estimates
     linear = _predict(fold, problem, found.beta, found.effects)
-    variance = fit.posterior.prediction_variance(test) + fit.family.noise_variance(linear, test.weights)
+    variance = fit.posterior.prediction_variance(test)
+    variance += fit.family.noise_variance(linear, test.weights) if unequal is None else unequal.typical
     margin = Margin(variance)
     if min(factor.n_levels for factor in problem.factors) <= _FEW_LEVELS:
         errors = variance_errors(fit, tester_for(fit, "satterthwaite"))
         loadings = fixed_loadings(fit, test)
         (margin,) = errors.margins(test, loadings, [variance], found.covariances, problem.sums.counts)
+    if unequal is not None:
+        margin, variance = unequal.widened(margin), variance + (unequal.expected - unequal.typical)
     return Forecast(linear, normal_chances(linear, variance, fold.categories), margin.half_width)
+
+
+def _fit_with_noise(
+    fold: Fold, spec: NoiseSpec, reml: bool, solver: str, seed: int
+) -> tuple[MixedFit, RowNoise]:
+    """Also return the noise of the test rows. A category without training rows takes the reference's."""
+    x = spec.columns.matrix(fold.design.table)
+    x = x[:, distinct_columns(x[fold.train_at])]
+    found = fit_noise(fold.problem, x[fold.train_at], spec.factor, reml=reml, solver=solver, seed=seed)
+    noise = RowNoise.of(found.noise, x[fold.test_at], spec.codes(fold.test), fold.test.weights)
+    return NoisyFit.of(fold.design, found), noise
 
 
 def predict_latent(fold: Fold, seed: int) -> Forecast:

@@ -21,7 +21,8 @@ def test_folded_in_raters_get_what_a_refit_gives_them(noise, tmp_path):
     for folded, error in ((at_once, 0.05), (in_turn, 0.1)):
         widths = (np.diff(own.get_prediction(new).conf_int(True)) for own in (folded, refit))
         assert_allclose(*widths, rtol=error)
-        assert_allclose(*(own.effects("user")["se"].sort_index()[:5] for own in (folded, refit)), rtol=error)
+        # A refit's errors also hold the shift that all users share against the items.
+        assert_allclose(*(own.effects("user")["se"].sort_index()[:5] for own in (folded, refit)), atol=0.03)
     if "|" in noise:
         tables = [own.noise_effects("user").sort_index() for own in (at_once, refit)]
         assert_allclose(tables[0][:5], tables[1][:5], rtol=0.05)
