@@ -35,6 +35,8 @@ _WEIGHTS = np.exp(_LOG_WEIGHTS)
 # A site's precision is kept above this share of its slope, so that its working response stays finite.
 _LEAST_PRECISION = 1e-8
 _LARGE_COUNT = 100.0
+# A threshold this far from eta changes no digit of a probability.
+_CERTAIN = 70.0
 
 # The log of a factor and the rest of p(y | eta); the slope and minus the curvature of log p in eta; and its
 # slopes in the category's lower and upper threshold, or in the log of the size.
@@ -55,6 +57,9 @@ def _cell(kind: int, shape: Array, y: float) -> tuple[int, Terms]:
 
 @inlined
 def _category(kind: int, cell: Terms, k: int, eta: float) -> Terms:
+    # The outer categories have no end, so an outlying eta must stay clear of what stands for one.
+    eta = min(eta, FAR - _CERTAIN) if cell[1] == FAR else eta
+    eta = max(eta, _CERTAIN - FAR) if cell[0] == -FAR else eta
     if kind == LOGIT:
         odds = exp(min(max(eta, -300.0), 300.0))
         past_lower, past_upper = odds * cell[2], odds * cell[3]

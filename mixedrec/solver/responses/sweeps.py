@@ -21,7 +21,7 @@ from mixedrec.solver.likelihood.posterior import EffectCovariance
 from mixedrec.solver.likelihood.solution import Solution
 from mixedrec.solver.problem.parameters import Parameters, parameters_for
 from mixedrec.solver.problem.problem import Problem
-from mixedrec.solver.responses.discrete import Discrete
+from mixedrec.solver.responses.discrete import Discrete, Ordinal
 from mixedrec.solver.responses.propagation import ExactCavities, PassedCavities
 from mixedrec.solver.responses.quadrature import Quadrature
 from mixedrec.solver.responses.separation import latent_signal, refuse_separation, refuse_unbounded
@@ -38,6 +38,8 @@ _FAR_TOO_LARGE = 4.0
 _PATIENCE, _STALLED_ERROR = 30, 0.02
 # Information below this, about a combination of the orthonormal fixed columns, may be on its way to zero.
 _SUSPECT_INFORMATION = 1e-3
+# A gap between thresholds of this many SDs of the noise may be on its way to infinity, with a coefficient.
+_SUSPECT_GAP = 4.0
 
 
 @dataclass(frozen=True)
@@ -153,8 +155,8 @@ class Sweeper:
     def sweep(self, vector: Array, probing: Probing | None, with_information: bool = False) -> Sweep:
         parameters, problem, scaling = self.parameters, self.problem, self.origin.scaling
         self.last, self.n_sweeps = None, self.n_sweeps + 1
-        self._watch_information()
         family = self.family.at(vector[parameters.size :])
+        self._watch_for_separation(family)
         solution = Solution(problem, parameters.matrix(vector), probing)
         system, traces = solution.system, None
         rule: Rule
@@ -190,10 +192,12 @@ class Sweeper:
         self.last = Sweep(solution, gradient, 2 * extra_information, rest, traces, totals)
         return self.last
 
-    def _watch_information(self) -> None:
+    def _watch_for_separation(self, family: Discrete) -> None:
         if self._may_be_separated and self.origin.n_fixed:
             information = np.linalg.eigvalsh(self.problem.sums.tt[:-1, :-1])
-            if information[0] < _SUSPECT_INFORMATION * max(information[-1], 1):
+            gaps = np.diff(family.thresholds) if isinstance(family, Ordinal) else np.empty(0)
+            is_wide = (gaps > _SUSPECT_GAP * np.sqrt(family.noise_variance(0.0, None))).any()
+            if is_wide or information[0] < _SUSPECT_INFORMATION * max(information[-1], 1):
                 self._check_separation()
 
     def explain_failure(self) -> None:
