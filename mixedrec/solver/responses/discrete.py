@@ -169,12 +169,6 @@ class Ordinal(Categorical):
         centred = replace(self, thresholds=self.thresholds - middle)
         return Discrete.log_density(centred, y, linear - middle, variance, weights)
 
-    def log_density(self, y: Array, linear: Array, variance: Array | float, weights: Array | None) -> Array:
-        # A covariate such as a year puts the fitted thresholds far from zero, and beyond the kernels' range.
-        middle = np.median(self.thresholds)
-        centred = replace(self, thresholds=self.thresholds - middle)
-        return Discrete.log_density(centred, y, linear - middle, variance, weights)
-
     def coded(self, y: Array) -> Array:
         codes = np.minimum(self.categories.searchsorted(y), len(self.thresholds))
         return np.where(self.categories[codes] == y, codes, np.nan)
