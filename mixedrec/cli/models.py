@@ -18,18 +18,24 @@ if TYPE_CHECKING:
 
 @click.command()
 @reads_ratings
-@click.option("--method", type=click.Choice(["reml", "ml", "moments", "ols"]), default="reml")
+@click.option(
+    "--method",
+    type=click.Choice(["reml", "ml", "moments", "ols"]),
+    help="By default reml, or with --family ml.",
+)
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 @click.option("--save", metavar="MODEL", help="Save the model, for predict.")
 @click.option("--scheduler", metavar="ADDRESS", help="Fit on a Dask cluster; FILE may be a pattern.")
-def fit(source: Source, method: str, as_json: bool, save: str | None, scheduler: str | None) -> None:
+def fit(source: Source, method: str | None, as_json: bool, save: str | None, scheduler: str | None) -> None:
     """Fit a model and print its summary."""
     check_output(save, source.file, *(glob(source.file) if scheduler and source.file else ()))
+    if method not in (None, "ml") and (family := source.distribution.name) != "gaussian":
+        raise MixedrecError(f"--method {method} is for Gaussian models. --family {family} is fitted by ML.")
     if scheduler and (source.example or source.reading.keys() & {"sheet", "wide"}):
         raise MixedrecError("--scheduler reads Parquet or text files, so not --example, --sheet or --wide.")
     with _client(scheduler):
         formula, data = source.read(dummies=method == "ols", partitioned=bool(scheduler))
-        fitted = _fit_by(method, source, formula, data)
+        fitted = _fit_by(method or "reml", source, formula, data)
         for text in fitted.notes if as_json else ():  # a summary shows them itself
             note(text)
         if save:
@@ -62,17 +68,23 @@ def _client(scheduler: str | None) -> AbstractContextManager:
 
 
 def _facts(fitted: "Fit", formula: str) -> dict[str, Any]:
+    from mixedrec.estimators.generalized.predictions import DiscreteFitted
+
     def number(value: float) -> float | None:
         return float(value) if math.isfinite(value) else None
 
+    own = fitted.record.family_params if isinstance(fitted, DiscreteFitted) else {}
     return {
         "formula": formula,
         "method": fitted.method,
+        "family": fitted.family.name,
+        "link": fitted.family.link,
         "nobs": int(fitted.nobs),
         "n_dropped": int(fitted.n_dropped),
         "llf": number(fitted.facts.get("llf", math.nan)),
         "scale": number(fitted.scale),
         "fe_params": {name: number(value) for name, value in fitted.fe_params.items()},
+        "family_params": {name: number(value) for name, value in own.items()},
         "varcorr": {name: matrix.to_numpy().tolist() for name, matrix in fitted.varcorr.items()},
         "converged": bool(fitted.facts.get("converged", True)),
     }

@@ -29,6 +29,7 @@ _unseen_option = click.option(
 @bounds_option
 @click.option("--fold-in", metavar="FILE", help="Ratings by new users or of new items, to learn from first.")
 @_unseen_option
+@click.option("--family", metavar="NAME", help="Refuse a MODEL of another family.")
 @reads_file
 def predict(
     model: str,
@@ -37,11 +38,19 @@ def predict(
     bounds: Any,
     fold_in: str | None,
     unseen: str | None,
+    family: str | None,
     reading: dict[str, Any],
 ) -> None:
     """Predict the rows of FILE with a saved MODEL."""
     check_output(output, model, file, fold_in)
     fitted = mr.load(model)
+    if family is not None:
+        from mixedrec.estimators.generalized.families import choose_family
+
+        if choose_family(family).name != fitted.family.name:
+            raise MixedrecError(
+                f"{model} is of the {fitted.family.name} family. Fit it again with --family {family}."
+            )
     bounds = bounds or _rating_scale(fitted.spec, fitted.observed_range)
     data = _read_rows(file, fitted.spec, reading)
     if fold_in:
@@ -52,7 +61,7 @@ def predict(
     table = fitted.predict(data, bounds=bounds, **options).to_frame("prediction")
     if blank := int(table["prediction"].isna().sum()):
         note(f"Rows without a prediction, for a missing value: {blank:,}.")
-    emit(_joined(data, table.assign(unseen=marks)), output)
+    emit(_joined(data, table.assign(**_probabilities(fitted, data), unseen=marks)), output)
 
 
 @click.command()
@@ -69,7 +78,17 @@ def intervals(source: Source, new: str, output: str | None, bounds: Any, unseen:
     marks = _mark_unseen(data, fitted.spec, unseen)
     bounds = bounds or _rating_scale(fitted.spec, fitted.observed_range)
     table = fitted.get_prediction(data, bounds=bounds).summary_frame()
-    emit(_joined(data, table.assign(unseen=marks)), output)
+    emit(_joined(data, table.assign(**_probabilities(fitted, data), unseen=marks)), output)
+
+
+def _probabilities(fitted: Any, data: "pd.DataFrame") -> dict[str, "pd.Series"]:
+    """Return a column such as ``p_5`` or ``p_yes`` for each category of the response, if it has any."""
+    from mixedrec.solver import Categorical
+
+    if not isinstance(fitted.family, Categorical):
+        return {}
+    columns = fitted.predict_proba(data).items()
+    return {f"p_{name:g}" if isinstance(name, float) else f"p_{name}": values for name, values in columns}
 
 
 def _about_numbers(reading: dict[str, Any]) -> dict[str, Any]:
@@ -112,7 +131,7 @@ def _rating_scale(spec: "Spec", observed: tuple[float, float] | None) -> tuple[f
     ids, others = _known_ids(spec), used_columns(spec.expressions[1:])
     named = any(role_of(name) == "rating" for name in spec.expressions[0].columns)
     crossed = {"user", "item"} <= set(map(role_of, ids)) or (len(ids) > 1 and set(others) <= set(ids))
-    return observed if named or crossed else None
+    return observed if (named or crossed) and spec.response_coding.kind == "number" else None
 
 
 def _mark_unseen(data: "pd.DataFrame", spec: "Spec", policy: str | None) -> "pd.Series":

@@ -17,6 +17,7 @@ _folds_option = click.option("--folds", type=click.IntRange(2), help="Folds of t
 
 def _options(source: Source) -> dict[str, Any]:
     return {
+        "family": source.distribution,
         "weights": source.weights,
         "solver": source.solver,
         "seed": source.seed,
@@ -33,7 +34,13 @@ def _fit_for_ranking(source: Source, formula: str, data: Any) -> "Tested":
         return source.fit(formula, data)
     item = parse(formula).grouping_columns[-1]
     found = fit_for_ranking(
-        formula, data, item, weights=source.weights, solver=source.solver, seed=source.seed
+        formula,
+        data,
+        item,
+        family=source.distribution,
+        weights=source.weights,
+        solver=source.solver,
+        seed=source.seed,
     )
     for text in filter(None, [*found.fit.notes, found.sentence]):
         note(text)
@@ -66,7 +73,7 @@ def report(source: Source, output: str, title: str | None, label: str | None, fo
 @bounds_option
 @csv_option
 def evaluate(source: Source, time: str | None, output: str | None, **options: Any) -> None:
-    """Cross-validate the mean, moments, least squares and REML."""
+    """Cross-validate the mean, moments, least squares and REML, or the model of a --family."""
     from mixedrec.ratings.splits import TIME_NAMES
 
     check_output(output, source.file)
@@ -120,11 +127,13 @@ def reliability(source: Source, target: float, output: str | None) -> None:
     result = mr.reliability(source.fit(*source.read()), source.item, source.user)
     needed = result.raters_needed(target)
     note(f"Raters needed per {result.target} for a reliability of {target:g}: {needed:g}")
+    if source.distribution.name != "gaussian":
+        note("These are on the latent scale. The raw answers, which are coarser, are less reliable.")
     emit(result.table.rename_axis(result.table.index.name or "name"), output)
 
 
 @click.command()
-@click.argument("lesson", type=click.Choice(["coin", "dummies", "shrinkage", "moments"]))
+@click.argument("lesson", type=click.Choice(["coin", "dummies", "shrinkage", "moments", "stars"]))
 @click.option("-o", "--output", help="An .html, .md or .tex file; by default LESSON.html.")
 @click.option("--seed", type=click.IntRange(0), default=0)
 def teach(lesson: str, output: str | None, seed: int) -> None:

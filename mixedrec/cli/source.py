@@ -10,9 +10,11 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from mixedrec.cli.output import check_output, note
+from mixedrec.cli.responses import checked_response
 from mixedrec.errors import MixedrecError
 
 if TYPE_CHECKING:
+    from mixedrec.estimators.generalized.families import FamilyChoice
     from mixedrec.estimators.tested import Tested
 
 
@@ -32,6 +34,9 @@ _OPTIONS = (
     click.option("--user", metavar="COLUMN", help="The raters, if the name is unusual."),
     click.option("--item", metavar="COLUMN", help="What is rated, if the name is unusual."),
     click.option("--rating", metavar="COLUMN", help="The ratings, if the name is unusual."),
+    click.option("--family", metavar="NAME", help="ordinal, binomial, poisson or negative_binomial."),
+    click.option("--link", metavar="NAME", help="logit (the default), probit or cloglog."),
+    click.option("--order", metavar="A,B,C", callback=_names, help="Ordinal answers in words, lowest first."),
     click.option("--weights", metavar="COLUMN", help="Each row's precision."),
     click.option("--solver", type=click.Choice(["auto", "exact", "iterative"]), default="auto"),
     click.option("--seed", type=click.IntRange(0), default=0, help="Seeds all randomness."),
@@ -71,11 +76,22 @@ class Source:
     user: str | None
     item: str | None
     rating: str | None
+    family: str | None
+    link: str | None
+    order: list[str] | None
     weights: str | None
     solver: str
     seed: int
     reading: dict[str, Any]  # The options given for `read_ratings`.
     titles: Any = None  # From a second file: a Series of titles, indexed by ID.
+
+    @property
+    def distribution(self) -> "FamilyChoice":
+        from mixedrec.estimators.generalized.families import choose_family
+
+        if self.link and not self.family:
+            raise MixedrecError("--link needs --family, such as --family binomial.")
+        return choose_family(self.family or "gaussian", self.link)
 
     @property
     def credit(self) -> str | None:
@@ -99,6 +115,9 @@ class Source:
             raise MixedrecError("Give either a FILE of ratings, or --example movielens.")
         if self.formula and self.rating:
             raise MixedrecError("Give either --formula, or --rating.")
+        family = self.distribution.name if self.family or self.link else None
+        if self.order and (family != "ordinal" or partitioned):
+            raise MixedrecError("--order is for --family ordinal, without --scheduler.")
         if self.example and self.reading:
             raise MixedrecError(
                 f"--{next(iter(self.reading)).replace('_', '-')} is for a FILE, not --example."
@@ -133,18 +152,25 @@ class Source:
             data = read_ratings(self.file, ids, **options)
         if self.titles is not None:
             data = _with_titles(data, self.titles, self.item)
+        if not self.formula:
+            user, item, rating = find_roles(data.columns, self.user, self.item, self.rating)
+        if rating in data.columns and not partitioned:
+            data[rating] = checked_response(data[rating], family, self.order)
+        elif self.order:
+            raise MixedrecError("--order needs a response that is one column, as in 'answer ~ (1 | user)'.")
         if self.formula:
             return self.formula, data
-        user, item, rating = find_roles(data.columns, self.user, self.item, self.rating)
         if dummies:
             return f"{quote(rating)} ~ C({quote(user)}) + C({quote(item)})", data
         return ratings_formula(rating, user, item), data
 
     def fit(self, formula: str, data: Any, reml: bool = True, notes: bool = True) -> "Tested":
-        from mixedrec.estimators import mixedlm
+        from mixedrec.estimators import glmm
 
-        model = mixedlm(formula, data, weights=self.weights, eval_env=formula_names())
-        fit = model.fit(reml=reml, solver=self.solver, seed=self.seed)
+        model = glmm(formula, data, self.distribution, weights=self.weights, eval_env=formula_names())
+        fit = model.fit(
+            reml=reml and self.distribution.name == "gaussian", solver=self.solver, seed=self.seed
+        )
         for text in fit.notes if notes else ():
             note(text)
         return fit

@@ -23,7 +23,7 @@ from mixedrec.solver import Taste
 _LEAST_WIDTH = 64
 _TESTS = {"satterthwaite": "Satterthwaite", "kenward-roger": "Kenward-Roger", "normal": "normal"}
 
-_APPROXIMATIONS = {"quadrature": "adaptive quadrature", "ep": "expectation propagation"}
+APPROXIMATIONS = {"quadrature": "adaptive quadrature", "ep": "expectation propagation"}
 
 
 class Summary(summary2.Summary):
@@ -94,7 +94,7 @@ def _facts(record: Record, response: str | None, extra: dict[str, str]) -> np.nd
     right = {}
     if "approximation" in facts:
         left |= {"Family": f"{record.family.name.replace('_', ' ')} ({record.family.link})"}
-        left |= {"Method": f"ML, by {_APPROXIMATIONS[facts['approximation']]}"}
+        left |= {"Method": f"ML, by {APPROXIMATIONS[facts['approximation']]}"}
     if "llf" in facts:
         error = f" (SE {facts['llf_se']:.2g})" if facts["llf_se"] else ""
         left |= {"Solver": facts["solver"]}

@@ -6,9 +6,10 @@ Without ``ax`` the figure is unknown to pyplot: a notebook shows it, and ``savef
 from mixedrec.plots.assumptions import observed_vs_simulated, qq, residuals
 from mixedrec.plots.basic import curves, dot_chart, likelihood
 from mixedrec.plots.levels import counts, effects, leaderboard, shrinkage
-from mixedrec.plots.results import coefficients, error_by_count, holdout, variances
+from mixedrec.plots.results import calibration, coefficients, error_by_count, holdout, variances
 
 __all__ = [
+    "calibration",
     "coefficients",
     "counts",
     "curves",

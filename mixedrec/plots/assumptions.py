@@ -1,4 +1,4 @@
-"""Figures of the Gaussian assumption. Each takes a fit, or the result of `mixedrec.ratings.diagnose`."""
+"""Figures of a model's assumptions. Each takes a fit, or the result of `mixedrec.ratings.diagnose`."""
 
 from __future__ import annotations
 

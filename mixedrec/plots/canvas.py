@@ -21,6 +21,7 @@ BLUE, ORANGE, GREEN, RED, PURPLE, SKY = "#0072B2", "#E69F00", "#009E73", "#D55E0
 GREY, INK = "#737B85", "#1C2430"
 _SERIES = [(BLUE, "o"), (ORANGE, "s"), (GREEN, "^"), (PURPLE, "D"), (GREY, "v"), (SKY, "P"), (RED, "X")]
 _METHODS = {"reml": 0, "moments": 1, "least squares": 2, "ols": 2, "ml": 3, "mean": 4, "mean only": 4}
+_METHODS |= {"gaussian": 0, "glmm": 6}
 _WIDTH = 4.5
 
 # Users' text is never mathtext or TeX.
@@ -93,6 +94,11 @@ def legend(ax: Axes, loc: Any = "best", columns: int = 1) -> None:
         line.set_linewidth(min(line.get_linewidth(), 6))
     for text in box.get_texts():
         text.update(TEXT)
+
+
+def on_link(text: str, link: str) -> str:
+    """Add the scale to the label of an axis, unless it is the response's own."""
+    return text if link == "identity" else f"{text} ({link} scale)"
 
 
 def name_ticks(axis: Axis, names: Sequence[object], most: int = 26) -> None:

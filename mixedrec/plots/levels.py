@@ -94,12 +94,13 @@ def effects(fit: Fit, group: str | None = None, term: str | None = None, *, ax: 
     at = _spaced(-table["estimate"], _MOST_MARKS)
     shown, title = table.iloc[at], f"Effects: {group}" + (f", {term}" if term else "")
     values, half = shown["estimate"], 2 * shown["se"]
+    label = canvas.on_link("Effect ± 2 SE", fit.family.link)
     if len(table) <= MOST_NAMED:
         frames = (
             v.set_axis(level_names(v.index)).to_frame("") for v in (values, values - half, values + half)
         )
-        return dot_chart(*frames, title=title, xlabel="Effect ± 2 SE", ax=ax)
-    ax = canvas.axes(ax, title, f"Place among {len(table):,} levels, highest first", "Effect ± 2 SE")
+        return dot_chart(*frames, title=title, xlabel=label, ax=ax)
+    ax = canvas.axes(ax, title, f"Place among {len(table):,} levels, highest first", label)
     places = np.linspace(1, len(table), len(shown))
     ax.axhline(0, color=canvas.GREY, linewidth=0.6)
     ax.vlines(places, values - half, values + half, color=canvas.SKY, linewidth=0.9)

@@ -10,11 +10,14 @@ from mixedrec.errors import MixedrecError
 from mixedrec.estimators.fitted import Fitted
 from mixedrec.estimators.kinds import as_fitted, as_tested
 from mixedrec.estimators.tested import Tested
+from mixedrec.plots import canvas
 from mixedrec.plots.basic import MOST_NAMED, curves, dot_chart
 from mixedrec.ratings import CrossValidation
 from mixedrec.ratings.comparison import METHOD_NAMES, Comparison
 from mixedrec.ratings.factors import is_intercept
 from mixedrec.ratings.spread import variance_limits
+
+_FEWEST_IN_A_BIN = 20
 
 
 def variances(comparison: Comparison | Fitted, *, ax: Axes | None = None) -> Figure:
@@ -38,23 +41,60 @@ def variances(comparison: Comparison | Fitted, *, ax: Axes | None = None) -> Fig
         pd.DataFrame({name: part[column] for name, part in parts.items() if column in part})
         for column in ("variance", "lower", "upper")
     )
-    return dot_chart(estimates, lower, upper, title="Where the variance lies", xlabel="Variance", ax=ax)
+    label = canvas.on_link("Variance", record.family.link)
+    return dot_chart(estimates, lower, upper, title="Where the variance lies", xlabel=label, ax=ax)
 
 
 def coefficients(fit: Tested, *, ax: Axes | None = None) -> Figure:
     """Plot the first 30 fixed effects with 95% intervals, without the intercept if it has others."""
     table = as_tested(fit, "This plot").coef_table()
+    if table.empty:
+        raise MixedrecError("The model has no fixed effects to plot. An ordinal one has fit.thresholds.")
+    label = canvas.on_link("Estimate, 95% interval", fit.family.link)
     table = table.drop("Intercept", errors="ignore").head(MOST_NAMED) if len(table) > 1 else table
     frames = (table[column].to_frame("") for column in ("estimate", "lower", "upper"))
-    return dot_chart(*frames, title="Fixed effects", xlabel="Estimate, 95% interval", ax=ax)
+    return dot_chart(*frames, title="Fixed effects", xlabel=label, ax=ax)
 
 
 def holdout(result: CrossValidation | Comparison, *, ax: Axes | None = None) -> Figure:
-    """Plot each method's RMSE above the lowest, from `mixedrec.cross_validate` or `mixedrec.compare`."""
-    summary = _validation(result).summary.sort_values("rmse").rename(index=METHOD_NAMES)
-    excess, half = summary["rmse_diff"], 2 * summary["rmse_diff_se"]
+    """Plot each method's RMSE, or with a family its log loss, above the lowest.
+
+    `result` is that of `mixedrec.cross_validate` or `mixedrec.compare`.
+    """
+    criterion = _validation(result).criterion
+    summary = (
+        _validation(result).summary.dropna(subset=criterion).sort_values(criterion).rename(index=METHOD_NAMES)
+    )
+    excess, half = summary[f"{criterion}_diff"], 2 * summary[f"{criterion}_diff_se"]
+    label = f"{'RMSE' if criterion == 'rmse' else 'Log loss'} above the lowest ± 2 SE"
     frames = (values.to_frame("") for values in (excess, excess - half, excess + half))
-    return dot_chart(*frames, title="Held-out error", xlabel="RMSE above the lowest ± 2 SE", ax=ax)
+    return dot_chart(*frames, title="Held-out error", xlabel=label, ax=ax)
+
+
+def calibration(result: CrossValidation | Comparison, *, ax: Axes | None = None) -> Figure:
+    """Plot what was observed in held-out rows against what each model predicted; see its ``calibration``.
+
+    A mark's area grows with its rows. Bins of under 20 rows are left out where there are larger ones.
+    """
+    validation = _validation(result)
+    labels = ("Predicted probability", "Observed frequency")
+    if validation.categories is None:
+        labels = ("Mean prediction", "Mean observed")
+    ax, ends = canvas.axes(ax, "Calibration", *labels), []
+    methods = list(validation.summary["log_loss"].dropna().index)
+    models = [method for method in methods if method != "mean" and (method != "ml" or "reml" not in methods)]
+    for position, method in enumerate(models or methods):
+        table = validation.calibration(method)
+        table = table[table["n"] >= min(_FEWEST_IN_A_BIN, table["n"].median())]
+        name = "Gaussian" if method == "reml" and "glmm" in methods else METHOD_NAMES.get(method, method)
+        style, areas = canvas.style(name, position), 6 + 40 * (table["n"] / table["n"].max()) ** 0.5
+        look = {"color": style["color"], "marker": style["marker"], "alpha": 0.7, "linewidths": 0}
+        ax.scatter(table["predicted"], table["observed"], areas, label=name, **look)
+        ends += [table["predicted"].min(), table["predicted"].max()]
+    line = [min(ends, default=0), max(ends, default=1)]
+    ax.plot(line, line, color=canvas.GREY, linewidth=0.8, zorder=0)
+    canvas.legend(ax, "upper left")
+    return canvas.figure_of(ax)
 
 
 def error_by_count(result: CrossValidation | Comparison, group: str, *, ax: Axes | None = None) -> Figure:

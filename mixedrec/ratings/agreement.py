@@ -11,6 +11,9 @@ squared distance between their vectors of rater shares, from 0 in a complete des
 Intervals are Shrout and Fleiss' (1979) F intervals, on the mean squares k0 t + e, m0 r + e and e that the
 variances imply. k0, m0 and the degrees of freedom weight each level by its information, and are the
 usual ones in a complete design.
+
+For a discrete response all variances are on the latent scale, where the family fixes e. Such a response tells
+less than its latent score would, so the degrees of freedom come from the variances' standard errors.
 """
 
 from __future__ import annotations
@@ -28,8 +31,8 @@ from scipy import sparse, special
 from mixedrec.data import lookup
 from mixedrec.errors import MixedrecError
 from mixedrec.estimators.fitted import Fitted, Record
-from mixedrec.estimators.kinds import as_fitted
-from mixedrec.estimators.traits import level_means, value_per_level
+from mixedrec.estimators.kinds import as_fitted, as_tested
+from mixedrec.estimators.traits import answers_behind, level_means, value_per_level
 from mixedrec.inference.contrasts import require_level
 from mixedrec.ratings.factors import codes_of, is_intercept, pair_counts
 from mixedrec.ratings.sheet import ScoreSheet, krippendorff
@@ -37,6 +40,7 @@ from mixedrec.ratings.targets import fit_of_table, rater_codes, rater_ids, targe
 from mixedrec.solver import (
     Array,
     Codes,
+    Discrete,
     Factor,
     Membership,
     Problem,
@@ -51,6 +55,7 @@ USUAL_RELIABILITY = 0.8
 _KINDS = {"one-way": 1, "agreement": 2, "consistency": 3}
 # An error variance below this share of the total is rounding. It is raised to it, to keep the odds finite.
 _ROUNDING = 1e-12
+_KNOWN_DF = 1e8  # The degrees of freedom of a variance that is not estimated.
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,6 +73,9 @@ class Reliability:
         1 where all targets have the same raters, and 0 where no two share one.
     target, rater : str
         What is rated, and by whom. ``rater`` is None for a model without raters.
+    latent : bool
+        Whether the ICCs are those of the latent score behind a discrete response. The responses
+        themselves are less reliable.
     """
 
     table: pd.DataFrame
@@ -75,6 +83,7 @@ class Reliability:
     overlap: float
     target: str
     rater: str | None
+    latent: bool
     _sheet: ScoreSheet
     _level: float
 
@@ -109,6 +118,7 @@ class Reliability:
     def __repr__(self) -> str:
         by = "" if self.rater is None else f" as rated by {self.rater}"
         table = self.table.drop(columns="target").round(3)
+        by += ", on the latent scale" * self.latent
         return f"Reliability of {self.target}{by}, with k = {self.k:.3g}\n{table}"
 
 
@@ -125,9 +135,10 @@ def reliability(
     Parameters
     ----------
     fit : results or DataFrame
-        A mixed or moments fit with random intercepts. ICCs are for ratings adjusted for its covariates. A
+        A fit with random intercepts. ICCs are for ratings adjusted for its covariates. A
         further factor adds to the targets' or raters' variance if they nest in it, and else to the error.
-        A table of ratings is fitted with an intercept for each target and each rater.
+        A table of ratings is fitted with an intercept for each target and each rater. The ICCs of a
+        `mixedrec.glmm` are on its latent scale.
     target, rater : str, optional
         Needed where the names do not settle them, as ``judge`` or ``movieId`` do. Without raters only the
         one-way ICCs exist, and with raters as a fixed factor only those of consistency.
@@ -150,6 +161,8 @@ def reliability(
         raise MixedrecError(f"An ICC needs random intercepts only, and {sloped[0]} has a random slope.")
     target, rater = target_and_rater(design, record, target, rater)
     ratings = _Ratings(record, design.rows, record.spec.factors, target)
+    if latent := isinstance(record.family, Discrete):
+        ratings = _LatentRatings.of(fit, target)
     raters = None if rater is None else rater_codes(design, rater)
     random_raters = any(factor.name == rater for factor in record.spec.random)
     if left_out := [without] if isinstance(without, str | int) else list(without):
@@ -173,17 +186,19 @@ def reliability(
     odds: dict[str, Array] = {}
     if raters is None or random_raters:
         t, _, e = ratings.targets_alone().variances(None)
-        df = len(ratings.rows) - len(counts)
-        odds["one-way"] = _odds(_Square.of(t, e, counts), None, 0.0, e, df, alpha)
+        df = ratings.error_df(len(counts))
+        odds["one-way"] = _odds(ratings.square(target, t, e, counts), None, 0.0, e, df, alpha)
     if raters is not None and (loads := np.bincount(raters)).max() > 1:
         t, r, e = ratings.variances(rater if random_raters else None)
         overlap, squares = (
             1 - _unshared(pairs, counts) * k,
-            (_Square.of(t, e, counts), _Square.of(r, e, loads)),
+            (ratings.square(target, t, e, counts), ratings.square(rater, r, e, loads)),
         )
-        df = len(ratings.rows) - len(counts) - len(loads) + 1
+        df = ratings.error_df(len(counts) + len(loads) - 1)
         shares = {"agreement": 1.0, "consistency": 1 - overlap} if random_raters else {"consistency": 0.0}
         odds |= {kind: _odds(*squares, share, e, df, alpha) for kind, share in shares.items()}
+        if latent:  # A fit without the raters would have another latent scale.
+            odds.pop("one-way", None)
     named = {
         f"ICC({_KINDS[kind]},{size})": (kind, unit, *(n * single / (1 + n * single)).round(11), target)
         for n, size, unit in ((1.0, "1", "single"), (k, "k", "average"))
@@ -191,7 +206,7 @@ def reliability(
     }
     columns = ["kind", "unit", "icc", "lower", "upper", "target"]
     table = pd.DataFrame.from_dict(named, orient="index", columns=columns)
-    return Reliability(table, k, overlap, target, rater, sheet, alpha)
+    return Reliability(table, k, overlap, target, rater, latent, sheet, alpha)
 
 
 def _codes_to_leave_out(ids: pd.Index, given: Sequence[Hashable]) -> Codes:
@@ -226,6 +241,15 @@ class _Ratings:
     def targets(self) -> Codes:
         return self.codes(self.target)
 
+    def square(self, factor: str | None, variance: float, e: float, counts: Codes) -> _Square:
+        return _Square.of(variance, e, counts)
+
+    def error_df(self, n_levels: int) -> float:
+        return len(self.rows) - n_levels
+
+    def agree_perfectly(self) -> bool:
+        return value_per_level(self.targets, int(self.targets.max()) + 1, self.rows.y_less_offset) is not None
+
     def targets_alone(self) -> _Ratings:
         if len(self.factors) == 1:
             return self
@@ -239,6 +263,13 @@ class _Ratings:
         rows = replace(self.rows[kept], z=tuple(Membership(codes) for codes, _ in coded))
         return replace(self, rows=rows, factors=tuple(factors))
 
+    def _pairs(self, raters: Codes) -> tuple[Codes, Codes]:
+        """Return each row's pair of target and rater, and one row of each pair."""
+        pairs, distinct = pd.factorize(self.targets.astype(np.int64) * (int(raters.max()) + 1) + raters)
+        sample = np.empty(len(distinct), dtype=np.intp)
+        sample[pairs] = np.arange(len(pairs))
+        return pairs, sample
+
     def merged(self, raters: Codes) -> tuple[_Ratings, Codes]:
         """Return one row for each pair of target and rater, and its rater.
 
@@ -246,10 +277,8 @@ class _Ratings:
         Factors that do so average into the pair's rating, as they do in a total.
         """
         rows = self.rows
-        pairs, distinct = pd.factorize(self.targets.astype(np.int64) * (int(raters.max()) + 1) + raters)
-        n = len(distinct)
-        sample = np.empty(n, dtype=np.intp)
-        sample[pairs] = np.arange(len(rows))
+        pairs, sample = self._pairs(raters)
+        n = len(sample)
         varies = np.array([value_per_level(pairs, n, column) is None for column in rows.x.T], dtype=bool)
         y = level_means(
             pairs, n, rows.y_less_offset - rows.x @ (self.record.predictor.beta * varies), rows.weights
@@ -267,10 +296,8 @@ class _Ratings:
 
     def variances(self, rater: str | None) -> _Variances:
         """Pool the factors' variances. One that holds whole targets, or whole raters, counts with them."""
-        rows, targets = self.rows, self.targets
-        if (
-            value_per_level(targets, int(targets.max()) + 1, rows.y_less_offset) is not None
-        ):  # Perfect agreement.
+        rows = self.rows
+        if self.agree_perfectly():
             return _Variances(1.0, 0.0, _ROUNDING**2)
         *estimates, scale = self._estimates()
         pooled = {self.target: 0.0, rater: 0.0}
@@ -307,6 +334,50 @@ class _Ratings:
             found = fit_gaussian(problem, reml=record.method == "REML")
             covariances, scale = found.covariances, found.scale
         return [*(float(covariance[0, 0]) for covariance in covariances), scale]
+
+
+@dataclass(frozen=True, eq=False)
+class _LatentRatings(_Ratings):
+    """The rows of a generalized fit, whose variances and their `errors` are always the fit's own."""
+
+    errors: pd.Series
+
+    @classmethod
+    def of(cls, fit: Fitted, target: str) -> _LatentRatings:
+        rows, errors = fit.design.rows, as_tested(fit, "Reliability").variance_table()["se"].droplevel("term")
+        return cls(fit.record, replace(rows, weights=answers_behind(rows)), fit.spec.factors, target, errors)
+
+    def square(self, factor: str | None, variance: float, e: float, counts: Codes) -> _Square:
+        square, se = _Square.of(variance, e, counts), self.errors.get(factor, np.nan)
+        return (
+            replace(square, df=min(2 * ((variance + e / square.size) / se) ** 2, square.df))
+            if se > 0
+            else square
+        )
+
+    def error_df(self, n_levels: int) -> float:
+        return _KNOWN_DF
+
+    def agree_perfectly(self) -> bool:
+        return False
+
+    def targets_alone(self) -> _Ratings:
+        return self
+
+    def only(self, kept: np.ndarray) -> _Ratings:
+        raise MixedrecError("without= is for Gaussian fits. Fit the model again without those raters' rows.")
+
+    def merged(self, raters: Codes) -> tuple[_Ratings, Codes]:
+        """Further rows of a pair reduce its noise only if a factor of the pairs holds what they share."""
+        (pairs, sample), weights = self._pairs(raters), self.rows.weights
+        n, rows = len(sample), self.rows[sample]
+        alike = (f for f in self.factors if f.n_levels == n)
+        if any(value_per_level(pairs, n, self.codes(factor.name)) is not None for factor in alike):
+            rows = replace(rows, weights=np.bincount(pairs, weights).astype(float))
+        return replace(self, rows=rows), raters[sample]
+
+    def _estimates(self) -> list[float]:
+        return [*(float(covariance[0, 0]) for covariance in self.record.covariances), self.record.scale]
 
 
 def _count_pairs(targets: Codes, raters: Codes) -> sparse.sparray:

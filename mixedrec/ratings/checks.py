@@ -35,6 +35,12 @@ class Check(NamedTuple):
     tolerance: float
 
 
+def check_table(found: list[Check]) -> pd.DataFrame:
+    table = pd.DataFrame(found, columns=Check._fields).set_index("name").rename_axis("check")
+    table["passed"] = table.difference <= table.tolerance
+    return table[["difference", "tolerance", "passed", "kind"]]
+
+
 class DummyChecks:
     """The identities of least squares on one factor's dummies. Dense ones use a sample of its levels."""
 

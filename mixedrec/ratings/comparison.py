@@ -22,7 +22,7 @@ from mixedrec.estimators.mixed.results import MixedLMResults, MixedLMResultsWrap
 from mixedrec.estimators.moments import Moments, MomentsResults
 from mixedrec.estimators.predictor import Bounds, read_bounds
 from mixedrec.estimators.record import Record
-from mixedrec.formula import build_design, caller_env
+from mixedrec.formula import Design, build_design, caller_env
 from mixedrec.formula.table import refuse_partitioned
 from mixedrec.ratings import checks
 from mixedrec.ratings.checks import Check, DummyChecks
@@ -79,10 +79,17 @@ def compare(
     named = set(re.findall(r"\w+", " ".join([formula, *(vc_formula or {}).values()])))
     used = _Variables({name: env[name] for name in named - set(model.spec.columns) if name in env})
     options = {"vc_formula": vc_formula, "env": used}
+    return Comparison(
+        model, options, usual_split(model.design, data, folds, holdout, seed), bounds, solver, seed
+    )
+
+
+def usual_split(design: Design, data: Any, folds: Any, holdout: float | None, seed: int) -> Split:
+    """Split at random: unless told otherwise into five folds, or on large data once."""
     if folds is None and holdout is None:
-        holdout, folds = (0.1, None) if model.nobs > _MOST_ROWS_FOR_FOLDS else (None, min(5, model.nobs))
-    split = make_split(model.design, data, folds, "random", None, holdout, seed)
-    return Comparison(model, options, split, bounds, solver, seed)
+        n = len(design.rows)
+        holdout, folds = (0.1, None) if n > _MOST_ROWS_FOR_FOLDS else (None, min(5, n))
+    return make_split(design, data, folds, "random", None, holdout, seed)
 
 
 class _Variables(dict[str, Any]):
@@ -184,9 +191,7 @@ class Comparison:
                 self.skipped["statsmodels"] = str(error)
             except np.linalg.LinAlgError as error:
                 self.skipped["statsmodels"] = f"statsmodels could not fit the core: {error}."
-        table = pd.DataFrame(found, columns=Check._fields).set_index("name").rename_axis("check")
-        table["passed"] = table.difference <= table.tolerance
-        return table[["difference", "tolerance", "passed", "kind"]]
+        return checks.check_table(found)
 
     def _moment_means(self, dummies: DummyChecks) -> np.ndarray:
         if self.moments is None or not self.design.spec.fixed.is_intercept:

@@ -17,11 +17,12 @@ from mixedrec.ratings.factors import codes_of, require_count, user_and_item
 from mixedrec.solver import Array, Codes, Factor, Membership, Problem, Rows
 
 TIME_NAMES = ("timestamp", "time", "date", "datetime")
+LEFT_OUT = -2
 
 
 @dataclass(frozen=True, eq=False)
 class Split:
-    """Each row's fold as a position in `labels`; -1 is never tested."""
+    """Each row's fold as a position in `labels`; -1 is never tested, and `LEFT_OUT` never used."""
 
     folds: Codes
     labels: pd.Index
@@ -29,7 +30,7 @@ class Split:
 
     def rows(self, fold: int) -> tuple[np.ndarray, np.ndarray]:
         train = self.folds < fold if self.by == "time" else self.folds != fold
-        return train.nonzero()[0], (self.folds == fold).nonzero()[0]
+        return (train & (self.folds != LEFT_OUT)).nonzero()[0], (self.folds == fold).nonzero()[0]
 
 
 def make_split(

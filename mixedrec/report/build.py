@@ -13,6 +13,8 @@ def report(
     data: Any,
     path: str | os.PathLike[str] | None = None,
     *,
+    family: Any = None,
+    link: Any = None,
     title: str | None = None,
     labels: Any = None,
     weights: Any = None,
@@ -35,6 +37,9 @@ def report(
     data : DataFrame
     path : str or Path, optional
         Ends in ``.html`` (self-contained), ``.md`` or ``.tex`` (figures go in a folder beside the file).
+    family, link : optional
+        As in `mixedrec.glmm`, for a report of that model. Without them, ratings on a short scale are
+        fitted as numbers, and one section says what an ordinal model would change.
     title : str, optional
     labels : str or mapping, optional
         A column that names the items, or a name for each ID. By default any column called ``title``.
@@ -68,13 +73,18 @@ def report(
     if path is not None:
         check_path(path)
     # Deferred, so that importing the package for `table` loads neither matplotlib nor the estimators.
+    from mixedrec.estimators.generalized.families import choose_family
     from mixedrec.formula import caller_env
     from mixedrec.report.outline import outline
     from mixedrec.report.study import Study, choose_formula
 
     formula = choose_formula(formula, data, user=user, item=item, rating=rating)
     settings = {"weights": weights, "solver": solver, "folds": folds, "seed": seed}
-    study = Study(formula, data, settings, labels, top, caller_env(eval_env), {"user": user, "item": item})
+    chosen, roles = (
+        choose_family("gaussian" if family is None else family, link),
+        {"user": user, "item": item},
+    )
+    study = Study(formula, data, chosen, settings, labels, top, caller_env(eval_env), roles)
     document = outline(study, title, source)
     if path is not None:
         document.write(path)

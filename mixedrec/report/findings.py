@@ -9,7 +9,10 @@ from mixedrec.ratings.spread import larger_variance
 from mixedrec.report import words
 from mixedrec.report.content import Paragraph
 from mixedrec.report.study import Study
-from mixedrec.report.words import number, percent
+from mixedrec.report.words import counted, number, numbers, percent
+
+# A ranking counts as the same if it correlates this well and keeps this share of the top.
+_SAME_ORDER, _SAME_TOP = 0.98, 0.8
 
 
 def findings(study: Study) -> list[Paragraph]:
@@ -17,19 +20,22 @@ def findings(study: Study) -> list[Paragraph]:
     if not study.spec.fixed.is_intercept:
         found += _fixed_effects(study)
     if study.validation is not None:
-        found += _prediction(study, study.validation)
+        found += (_probabilities if study.generalized else _prediction)(study, study.validation)
+    found += scale_verdict(study)
     found.append(checks_verdict(study))
     if not study.fit.converged:
         text = "Its estimates are not an optimum, so nothing below should be relied on."
-        found.insert(0, Paragraph(text, "The REML fit did not converge.", alert=True))
+        found.insert(0, Paragraph(text, f"The {study.fit.method} fit did not converge.", alert=True))
     if study.fit.is_singular:
-        found.append(Paragraph(study.fit.singular_note, "An estimate lies on the boundary."))
+        note = next(note for note in study.fit.notes if "singular" in note)
+        found.append(Paragraph(note, "An estimate lies on the boundary."))
     return sorted(found, key=lambda finding: not finding.alert)
 
 
 def _variation(study: Study) -> Paragraph:
     shares = study.fit.icc()
-    whole = "the variance" if study.spec.fixed.is_intercept else "the variance left by the fixed effects"
+    whole = "the latent variance" if study.generalized else "the variance"
+    whole += " left by the fixed effects" * (not study.spec.fixed.is_intercept)
     parts = [f"{percent(share)} lies between {study.noun(name)}s" for name, share in shares.items()]
     text = (
         f"Of {whole}, {words.listed([*parts, percent(study.variances['share'].iloc[-1]) + ' is residual'])}."
@@ -39,7 +45,8 @@ def _variation(study: Study) -> Paragraph:
     user, item = study.main
     sds = [number(study.variances["sd"][name].iloc[0], 2) for name in study.main]
     spreads = words.listed(f"{sd} for {study.noun(name)}s" for sd, name in zip(sds, study.main, strict=True))
-    text = f"The standard deviation is {spreads}. {text}"
+    where = f" on the {study.family.link} scale" * study.generalized
+    text = f"The standard deviation{where} is {spreads}. {text}"
     if (larger := larger_variance(study.limits, user, item)) is None:
         lead = f"These data cannot say whether {study.noun(user)}s or {study.noun(item)}s vary more."
     else:
@@ -89,6 +96,19 @@ def _prediction(study: Study, validation: CrossValidation) -> list[Paragraph]:
     return [how, holdout_verdict(validation)] if {"moments", "ols"} & set(rmse.index) else [how]
 
 
+def _probabilities(study: Study, validation: CrossValidation) -> list[Paragraph]:
+    if "glmm" not in (losses := validation.summary["log_loss"]):
+        return []
+    gain, se = validation.log_loss_gain("glmm", "mean")
+    text = (
+        f"On held-out {study.row}s its log loss is {number(losses['glmm'])}, against "
+        f"{number(losses['mean'])} for knowing only {study.baseline}. Lower is better."
+    )
+    clear = gain > 2 * se and "mean" not in validation.tied
+    how = "predicts better" if clear else "does not clearly predict better"
+    return [Paragraph(text, f"The {study.model_name} {how} than the baseline.")]
+
+
 def holdout_verdict(validation: CrossValidation) -> Paragraph:
     summary, winner = validation.summary.sort_values("rmse"), validation.winner
     if winner is None:
@@ -105,8 +125,46 @@ def holdout_verdict(validation: CrossValidation) -> Paragraph:
     return Paragraph(text, f"Held-out error is lowest with {words.method(winner, False)}.")
 
 
+def scale_verdict(study: Study) -> list[Paragraph]:
+    """Ordered categories against numbers, if both models could be tested."""
+    if (validation := study.scale_validation) is None:
+        return []
+    gain, se = validation.log_loss_gain("glmm", "reml")
+    losses = numbers(validation.summary["log_loss"][["glmm", "reml"]], 4)
+    text = (
+        f"On held-out {study.row}s the ordinal model has a log loss of {losses[0]}, and the Gaussian model "
+        f"{losses[1]} (difference {number(abs(gain), 2)}, standard error {number(se, 2)})."
+    )
+    how = "about equally good"
+    if validation.winner is not None and abs(gain) > 2 * se:
+        how = "better" if gain > 0 else "worse"
+    lead = f"Taking the {study.row}s as ordered categories gives {how} probabilities"
+    if (ranks := study.scale_ranks) is not None:
+        top = max(min(study.top, len(ranks) // 3), 1)
+        kept, correlation = int((ranks <= top).all(axis=1).sum()), ranks.corr().to_numpy()[0, 1]
+        same = correlation >= _SAME_ORDER and kept >= _SAME_TOP * top
+        lead += ", and much the same ranking" if same else ", and a somewhat different ranking"
+        text += (
+            f" Their rankings of {counted(len(ranks), study.noun(study.main[-1]))} correlate at "
+            f"{correlation:.3f}, and share {kept} of the top {top}."
+        )
+    return [Paragraph(text + _sample(study), f"{lead}.")]
+
+
+def _sample(study: Study) -> str:
+    if study.scales is None or (n := len(study.scales.rows)) == study.description.n_rows:
+        return ""
+    whose = (
+        ""
+        if study.scales.sampled is None
+        else f", all those of randomly chosen {study.noun(study.scales.sampled)}s"
+    )
+    what = "The rankings use" if study.generalized else "This uses"
+    return f" {what} a sample of {counted(n, study.row)}{whose}."
+
+
 def checks_verdict(study: Study) -> Paragraph:
-    total, failed, skipped = len(study.comparison.checks), study.failed_checks, study.skipped_checks
+    total, failed, skipped = len(study.checks), study.failed_checks, study.skipped_checks
     missing = f" Some could not be run. {' '.join(skipped)}" if skipped else ""
     if failed:
         text = f"Do not rely on these results until that is explained. Failed: {'; '.join(failed)}.{missing}"
@@ -115,5 +173,6 @@ def checks_verdict(study: Study) -> Paragraph:
         return Paragraph(" ".join(skipped), "No cross-check could be run.", alert=True)
     if skipped:
         return Paragraph(missing.strip(), f"The {total} cross-checks that ran passed.")
-    text = "Numbers reached by separate routes agree, statsmodels' own code among them."
+    other = "SciPy's" if study.generalized else "statsmodels'"
+    text = f"Numbers reached by separate routes agree, {other} own code among them."
     return Paragraph(text, f"All {total} cross-checks passed.")

@@ -9,34 +9,42 @@ from mixedrec.report.sections import (
     data,
     differences,
     estimates,
+    generalized,
     holdout,
     methods,
     ranks,
+    scale,
 )
 from mixedrec.report.study import Study
 from mixedrec.report.writers import Document
 
 
 def outline(study: Study, title: str | None, source: str | None) -> Document:
-    comparison = study.comparison
-    sections = [data.section(study, source), estimates.variances(study)]
+    linear = not study.generalized
+    sections = [data.section(study, source), (estimates if linear else generalized).variances(study)]
     sections += [] if study.additive else [estimates.inference(study)]
     sections += [checks.section(study)]
-    sections += [differences.section(study)] if study.additive and comparison.moments is not None else []
-    sections += [holdout.section(study)]
+    if linear and study.additive and study.comparison.moments is not None:
+        sections += [differences.section(study)]
+    sections += [holdout.section(study) if linear else generalized.holdout(study)]
     sections += [ranks.section(study)] if study.additive else []
-    sections += [assumptions.section(study), methods.section(study, title)]
-    results = {
-        "comparison": comparison,
+    sections += [assumptions.section(study), *scale.section(study), methods.section(study, title)]
+    results: dict[str, object] = {"comparison": study.comparison} if linear else {}
+    results |= {
         "fit": study.fit,
         "description": study.description,
         "cross_validation": study.validation,
         "diagnostics": study.diagnostics,
     }
     results |= {"ranking_fit": study.ranking.fit, "reliability": study.reliability} if study.additive else {}
+    if study.scale_validation is not None:
+        results["scale_validation"] = study.scale_validation
+    kind = (
+        "A mixed model" if linear else f"{'An' if study.family.name == 'ordinal' else 'A'} {study.model_name}"
+    )
     names = " and ".join(factor.name for factor in study.spec.random)
     return Document(
-        f"A mixed model of {study.spec.response} by {names}" if title is None else str(title),
+        f"{kind} of {study.spec.response} by {names}" if title is None else str(title),
         study.formula,
         findings.findings(study),
         sections,

@@ -9,17 +9,24 @@ from typing import Any, TypeVar
 
 import pandas as pd
 
-from mixedrec import ratings
+from mixedrec import estimators, ratings
 from mixedrec.data import find_roles, role_of
 from mixedrec.data.roles import raters_among
 from mixedrec.errors import MixedrecError
+from mixedrec.estimators.generalized.families import FamilyChoice
+from mixedrec.estimators.summary import APPROXIMATIONS
 from mixedrec.formula import ratings_formula
-from mixedrec.formula.table import as_table
+from mixedrec.formula.table import as_table, refuse_partitioned
 from mixedrec.inference.terms import term_tests
 from mixedrec.inference.variances import ON_BOUNDARY
 from mixedrec.ratings import spread
+from mixedrec.ratings.checks import Check, check_table
+from mixedrec.ratings.comparison import usual_split
+from mixedrec.ratings.evaluation import evaluate, usual_methods
 from mixedrec.ratings.factors import is_intercept, require_count
+from mixedrec.ratings.family_checks import family_checks
 from mixedrec.ratings.popularity import Popularity, fit_for_ranking
+from mixedrec.ratings.scales import ScaleComparison
 from mixedrec.ratings.targets import target_and_rater
 from mixedrec.text import list_names
 
@@ -43,6 +50,8 @@ class Study:
 
     Attributes
     ----------
+    generalized : bool
+        Whether the family is not Gaussian. There is then one fit, by ML, and no ``comparison``.
     intercepts : bool
         Whether every random term is an intercept.
     nested : bool
@@ -59,6 +68,7 @@ class Study:
         self,
         formula: str,
         data: Any,
+        family: FamilyChoice,
         settings: dict[str, Any],
         labels: Any,
         top: int,
@@ -68,8 +78,17 @@ class Study:
         self.formula, self.data, self.settings = formula, data, settings
         self.top, self.seed = require_count(top, "top"), require_count(settings["seed"], "seed", 0)
         self.given_labels, self.labels = labels, _label_column(labels, data)
-        self.comparison = ratings.compare(formula, data, eval_env=env, **settings)
-        self.fit, self.spec = self.comparison.reml, self.comparison.design.spec
+        self.family, self.generalized = family, family.name != "gaussian"
+        self.fit: Any
+        if self.generalized:
+            refuse_partitioned(data)
+            model = estimators.glmm(formula, data, family, weights=settings["weights"], eval_env=env)
+            self._split = usual_split(model.design, data, settings["folds"], None, self.seed)
+            self.fit = model.fit(solver=settings["solver"], seed=self.seed)
+        else:
+            self.comparison = ratings.compare(formula, data, eval_env=env, **settings)
+            self.fit = self.comparison.reml
+        self.spec = self.fit.spec
         self.refused: dict[str, str] = {}
         self.given_roles = roles
         for name in filter(None, roles.values()):
@@ -77,7 +96,7 @@ class Study:
                 self.fit.record.factor_index(name)  # Refuses a name that the model does not have.
         self.target: str | None
         self.rater: str | None
-        named = (self.comparison.design, self.fit.record, roles["item"], roles["user"])
+        named = (self.fit.design, self.fit.record, roles["item"], roles["user"])
         self.target, self.rater = self.attempt("reliability", lambda: target_and_rater(*named)) or (
             None,
             None,
@@ -88,7 +107,7 @@ class Study:
         self.main = [name for name in (self.user, self.item) if name is not None]
         self.intercepts = all(map(is_intercept, self.spec.random))
         self.nested = len(self.main) == 2 and found.n_pairs == int(found.counts["levels"][self.main].max())
-        self.additive = self.intercepts and not self.nested and self.fit.k_fe > 0
+        self.additive = self.intercepts and not self.nested and len(self.fit.record.beta) > 0
         self.crossed = len(self.main) == 2 and not self.nested
         self.weighted = settings["weights"] is not None
         self.row = "rating" if role_of(self.spec.response) == "rating" else "observation"
@@ -102,6 +121,34 @@ class Study:
         noun = word if plain else str(role)
         shared = sum(role_of(other.name) == role for other in self.spec.random) > 1
         return f"{factor} level" if shared and noun != factor.lower() else noun
+
+    @property
+    def model_name(self) -> str:
+        return self.family.name.replace("_", " ").replace("poisson", "Poisson") + " model"
+
+    @property
+    def approximation(self) -> str:
+        return APPROXIMATIONS[self.fit.approximation]
+
+    @property
+    def event(self) -> str:
+        """What a binomial model gives the probability of."""
+        coding = self.spec.response_coding
+        return f"{self.spec.response} being {coding.event!r}" if coding.labels else "a success"
+
+    @property
+    def expected(self) -> str:
+        """What a prediction is."""
+        if self.family.response == "binomial":
+            return f"probability of {self.event}"
+        return "expected count" if self.family.response == "count" else f"expected {self.row}"
+
+    @property
+    def baseline(self) -> str:
+        """What the method "mean" knows of a discrete response."""
+        if self.family.response == "count":
+            return f"the overall {'rate' if self.spec.offsets.width else 'mean'} and spread of the counts"
+        return "how common each category is" if self.family.name == "ordinal" else "the overall share"
 
     def has_no_variance(self, factor: str) -> bool:
         first = self.variances.loc[factor].iloc[0]
@@ -125,7 +172,38 @@ class Study:
 
     @cached_property
     def validation(self) -> ratings.CrossValidation | None:
-        return self.attempt("validation", lambda: self.comparison.cross_validation)
+        if not self.generalized:
+            return self.attempt("validation", lambda: self.comparison.cross_validation)
+        options = {"family": self.family, "solver": self.settings["solver"], "seed": self.seed}
+        methods = usual_methods(self.family)
+        return self.attempt(
+            "validation", lambda: evaluate(self.fit.design, self._split, methods, {}, **options)
+        )
+
+    @cached_property
+    def scales(self) -> ScaleComparison | None:
+        return ScaleComparison.of(self.fit.design, self.family, self.seed)
+
+    @cached_property
+    def scale_validation(self) -> ratings.CrossValidation | None:
+        """The Gaussian and the ordinal model on the same held-out rows, if both could be fitted."""
+        if self.scales is None:
+            return None
+        found = self.validation if self.generalized else self.attempt("scales", self.scales.cross_validate)
+        if found is not None and not found.skipped:
+            return found
+        reasons = [self.refused.get("validation", "")] if found is None else found.skipped.values()
+        self.refused.setdefault("scales", " ".join(reasons))
+        return None
+
+    @cached_property
+    def scale_ranks(self) -> pd.DataFrame | None:
+        if (scales := self.scales) is None or not self.additive or not self.main:
+            return None
+        factor = self.fit.record.factor_index(self.main[-1])
+        if self.has_no_variance(self.main[-1]):
+            return None
+        return self.attempt("scale ranks", lambda: scales.ranks(factor))
 
     @cached_property
     def diagnostics(self) -> ratings.Diagnostics:
@@ -148,15 +226,24 @@ class Study:
         """Tell whether a factor is known to give the ratings, and is not just crossed with the target."""
         return factor == self.rater and (factor == self.given_roles["user"] or bool(raters_among([factor])))
 
+    @cached_property
+    def checks(self) -> pd.DataFrame:
+        if not self.generalized:
+            return self.comparison.checks
+        found: list[Check] = []
+        self.attempt("checks", lambda: found.extend(family_checks(self.fit, self.seed)))
+        return check_table(found)
+
     @property
     def failed_checks(self) -> list[str]:
-        checks = self.comparison.checks
-        return list(checks.index[~checks["passed"]])
+        return list(self.checks.index[~self.checks["passed"]])
 
     @property
     def skipped_checks(self) -> list[str]:
         """The reasons why checks could not be run."""
-        self.comparison.checks  # noqa: B018  They are known once the checks have been tried.
+        self.checks  # noqa: B018  They are known once the checks have been tried.
+        if self.generalized:
+            return [f"On the core: {self.refused['checks']}"] if "checks" in self.refused else []
         return [reason for name, reason in self.comparison.skipped.items() if name != "moments"]
 
     @cached_property
@@ -168,7 +255,9 @@ class Study:
         if not (rated and self.spec.fixed.is_intercept):
             return Popularity(self.fit, None)
         options = {name: self.settings[name] for name in ("weights", "solver", "seed")}
-        return fit_for_ranking(self.formula, self.data, self.target, plain=self.fit, **options)
+        return fit_for_ranking(
+            self.formula, self.data, self.target, plain=self.fit, family=self.family, **options
+        )
 
     def board(self, factor: str, top: int, worst: bool, k: int) -> pd.DataFrame:
         labels = self.labels if factor == self.main[-1] else None

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from mixedrec.ratings.comparison import METHOD_NAMES
+from mixedrec.ratings.scores import CrossValidation
 
 MISSING = "\N{EN DASH}"
 
@@ -63,6 +64,17 @@ def ranges(lower: Iterable[str], upper: Iterable[str]) -> list[str]:
 def listed(names: Iterable[str]) -> str:
     *first, last = names
     return f"{', '.join(first)} and {last}" if first else last
+
+
+def design(validation: CrossValidation) -> str:
+    folds = validation.n_folds
+    return f"{folds}-fold cross-validation" if folds > 1 else "one random holdout"
+
+
+def standing(validation: CrossValidation, method: str) -> str:
+    if method not in validation.tied:
+        return "worse"
+    return "best" if len(validation.tied) == 1 else "tied for best"
 
 
 def method(key: str, capital: bool = True) -> str:

@@ -10,12 +10,14 @@ from mixedrec.teaching.coin_tosses import coin
 from mixedrec.teaching.dummy_coding import dummies
 from mixedrec.teaching.estimator_trials import moments_vs_likelihood
 from mixedrec.teaching.shrinking import shrinkage
+from mixedrec.teaching.star_scales import stars
 
 LESSONS: dict[str, Callable[..., Document]] = {
     "coin": coin,
     "dummies": dummies,
     "shrinkage": shrinkage,
     "moments": moments_vs_likelihood,
+    "stars": stars,
 }
 
-__all__ = ["LESSONS", "coin", "dummies", "moments_vs_likelihood", "shrinkage"]
+__all__ = ["LESSONS", "coin", "dummies", "moments_vs_likelihood", "shrinkage", "stars"]

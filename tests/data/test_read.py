@@ -176,7 +176,7 @@ STRAY = "y,age\n" + "".join(f"1,{age}\n" for age in range(30)) + "1,old\n"
             {},
             r"line 5 \(data row 2\), column 'rating': 'four'",
         ),
-        ("g,y\na,x\nb,z\n", {"rating": "y"}, "column 'y': 'x' is not a number"),
+        ("g,y\na,x\nb,2\n", {"rating": "y"}, "column 'y': 'x' is not a number"),
         ("g,y\na,\uff14\n", {"rating": "y"}, "is not a number"),
         (STRAY, {}, r"line 32 .*'age': 'old'.*ids=\['age'\]"),
         ('g,y\na,"1,234"\nb,2\n', {}, "'1,234' could have a decimal mark"),

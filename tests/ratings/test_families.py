@@ -154,3 +154,13 @@ def test_residuals_of_the_true_family_look_normal(fits, family):
     found = diagnose(fits[family])
     assert stats.kstest(found.residuals.standardised, "norm").statistic < 0.05
     assert abs(found.ratings.observed - found.ratings.simulated).max() < 0.04
+
+
+def test_reliability_is_on_the_latent_scale(data, fits):
+    fit = fits["ordinal"]
+    found, (user, item) = mr.reliability(fit), (fit.varcorr[name].iloc[0, 0] for name in ("user", "item"))
+    row = found.table.loc["ICC(2,1)"]
+    assert row.icc == pytest.approx(item / (item + user + np.pi**2 / 3))
+    assert row.lower < 0.64 / (1.64 + np.pi**2 / 3) < row.upper and "latent scale" in repr(found)
+    twice = mr.reliability(mr.glmm("stars" + RANDOM, pd.concat([data, data[:300]]), "ordinal").fit())
+    assert twice.k == pytest.approx(found.k)

@@ -20,7 +20,7 @@ from mixedrec.errors import MixedrecError, MixedrecWarning
 
 TOTAL = re.compile(r"(grand )?(totals?|sum|mean|average):?", re.IGNORECASE)
 _WITH_UNIT = r"-?[$€£¥] ?-?[\d.,]+|-?[\d.,]+( ?[%$€£¥]| \pL{1,5})"
-_YES_OR_NO = "(?i:yes|no|y|n|true|false|t|f|(dis)?liked?|up|down|pass|fail|(in)?correct)"
+_WORDS = r"\pL\D*"  # Such as yes, or strongly agree.
 # R writes 100000 as 1e+05, whenever that is exact and shorter.
 _R_ROUND_NUMBER = r"[1-9](e\+0[5-9]|\.\de\+0[7-9]|\.\d\de\+0[89]|(\.\d{1,4})?e\+1[0-4])"
 _MOST_LABELS = 20  # More distinct numbers than this are measurements.
@@ -120,7 +120,7 @@ def _holds(text: Text, name: str, kind: Kind, wanted: Wanted) -> str:
         return "number" if matches(text.values, r"|-?[012](\.0)?|0[.,]5").all() else "id"
     if kind == "number" and name not in listed(wanted.numeric):  # The response may be a choice.
         answers = text.values[~text.values.isin(MISSING)]
-        return "text" if len(answers) and matches(answers, _YES_OR_NO).all() else "number"
+        return "text" if len(answers) and matches(answers, _WORDS).all() else "number"
     return kind if kind in ("id", "number", "verbatim") else _infer(text, kind == "rating")
 
 

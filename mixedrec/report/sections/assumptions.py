@@ -1,4 +1,4 @@
-"""How well the Gaussian assumption holds."""
+"""How well the model's distributions fit."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from mixedrec.markup import TextTable
 from mixedrec.ratings.spread import departures_from_gaussian
 from mixedrec.report import words
 from mixedrec.report.content import Chart, Figure, Paragraph, Section
+from mixedrec.report.sections.generalized import assumed
 from mixedrec.report.study import Study
 from mixedrec.report.words import numbers, percent
 
@@ -16,7 +17,9 @@ from mixedrec.report.words import numbers, percent
 def section(study: Study) -> Section:
     found, row = study.diagnostics, study.row
     text = "Likelihood treats effects and residuals as Gaussian. "
-    if found.discrete:
+    if study.generalized:
+        text = assumed(study)
+    elif found.discrete:
         text += (
             f"These {row}s take only {len(found.ratings)} values, so that cannot be exact: "
             f"{percent(found.outside)} of those simulated from the fit fall outside the observed range. "
@@ -31,7 +34,11 @@ def section(study: Study) -> Section:
     residuals = Figure(
         "Residuals should centre on zero with an even spread; a Gaussian's middle 95% lies within ±1.96. "
         f"Simulated {row}s should match the observed ones"
-        + ("; they are rounded to the nearest observed value." if found.discrete else "."),
+        + (
+            "; they are rounded to the nearest observed value."
+            if found.discrete and not study.generalized
+            else "."
+        ),
         [
             Chart("residuals", "Residuals against fitted values", partial(plots.residuals, found)),
             Chart("simulated", f"Observed and simulated {row}s", partial(plots.observed_vs_simulated, found)),
@@ -52,7 +59,8 @@ def section(study: Study) -> Section:
         "Excess kurtosis": numbers(found.shape["kurtosis"], 3, 1),
     }
     table = TextTable.of("The shape of the standardised values. Both measures are 0 for a Gaussian.", columns)
-    return Section("The Gaussian assumption", [Paragraph(text), residuals, Figure(caption, charts), table])
+    title = "The model's assumptions" if study.generalized else "The Gaussian assumption"
+    return Section(title, [Paragraph(text), residuals, Figure(caption, charts), table])
 
 
 def _shape(study: Study, name: str) -> str:

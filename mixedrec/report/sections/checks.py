@@ -11,10 +11,15 @@ from mixedrec.report.content import Block, Paragraph, Section
 from mixedrec.report.study import Study
 from mixedrec.report.words import count, counted
 
+_ON_THE_CORE = (
+    "The core is a few levels of one factor, with the rest of the fitted model held, so that its likelihood "
+    "can be summed on a plain grid. These checks test the family's arithmetic and the search for a maximum. "
+    "They do not measure the error of expectation propagation, which models of several factors use."
+)
+
 
 def section(study: Study) -> Section:
-    comparison = study.comparison
-    checks = comparison.checks
+    checks = study.checks
     blocks: list[Block] = [findings.checks_verdict(study)]
     if len(checks):
         columns = {
@@ -25,6 +30,14 @@ def section(study: Study) -> Section:
         }
         caption = "Each check must hold on any data, so a failure is a numerical fault and not a poor fit."
         blocks.append(TextTable.of(caption, columns, 2, np.flatnonzero(~checks["passed"]).tolist()))
+    return Section(
+        "Cross-checks", blocks + ([Paragraph(_ON_THE_CORE)] if study.generalized else _linear(study))
+    )
+
+
+def _linear(study: Study) -> list[Block]:
+    comparison = study.comparison
+    blocks: list[Block] = []
     if comparison.core is not None and "statsmodels" not in comparison.skipped:
         text = f"statsmodels' MixedLM is slow, so both programs fit a core of the data: {comparison.core}."
         blocks.append(Paragraph(text))
@@ -43,7 +56,7 @@ def section(study: Study) -> Section:
         caption = "A corner of (A'A)⁻¹, found by inverting the matrix, beside the counts."
         header = [str(factor), *ids, "n", "1/n"]
         blocks += [Paragraph(text), TextTable(caption, header, rows, "l".ljust(len(header), "r"))]
-    return Section("Cross-checks", blocks)
+    return blocks
 
 
 def _small(value: float) -> str:

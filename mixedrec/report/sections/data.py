@@ -14,13 +14,9 @@ from mixedrec.report.words import count, counted, number, numbers, percent
 
 def section(study: Study, source: str | None) -> Section:
     found, row = study.description, study.row
-    response, counts = found.response, found.counts
+    counts = found.counts
     sizes = words.listed(counted(int(n), study.noun(name)) for name, n in counts["levels"].items())
-    text = (
-        f"There are {counted(found.n_rows, row)} on {sizes}. They run from {response['min']:g} to "
-        f"{response['max']:g}, with mean {numbers([response['mean']], 3, response['sd'])[0]} and standard "
-        f"deviation {number(response['sd'])}. "
-    )
+    text = f"There are {counted(found.n_rows, row)} on {sizes}. {_responses(study)} "
     if found.n_dropped:
         text += f"Missing values cost {counted(found.n_dropped, 'row')}, which are not counted here."
     else:
@@ -48,6 +44,25 @@ def section(study: Study, source: str | None) -> Section:
         chart = Chart("counts", f"The number of {row}s per level", partial(plots.counts, study.fit))
         blocks.append(Figure(f"The share of levels with at least a given number of {row}s.", [chart]))
     return Section("The data", blocks)
+
+
+def _responses(study: Study) -> str:
+    response, coding, rows = study.description.response, study.spec.response_coding, study.fit.design.rows
+    if rows.trials is not None:
+        total = rows.trials.sum()
+        return (
+            f"They hold {total:,.0f} trials, of which {percent(rows.y @ rows.trials / total)} are successes."
+        )
+    if coding.kind == "binomial":
+        return f"In {percent(response['mean'])} of them, {study.spec.response} is {coding.event!r}."
+    subject = "They"
+    if coding.labels != coding.values:
+        subject = f"Numbered in the order {' < '.join(map(str, coding.labels))}, they"
+    return (
+        f"{subject} run from {response['min']:g} to {response['max']:g}, with mean "
+        f"{numbers([response['mean']], 3, response['sd'])[0]} and standard deviation "
+        f"{number(response['sd'])}."
+    )
 
 
 def _pairs(study: Study) -> str:

@@ -33,7 +33,7 @@ def variances(study: Study) -> Section:
     if (moments := comparison.moments) is not None:
         text = f"Moments match sums of squares to their expected values, for any distribution. {text}"
         errors, draws = spread.moment_errors(study.fit, study.seed) or ([np.nan] * len(table), 0)
-        columns["Moments"] = _with_errors(moments.raw_variances.clip(lower=0), errors, unit)
+        columns["Moments"] = with_errors(moments.raw_variances.clip(lower=0), errors, unit)
         if draws:
             caption += f" Those of moments come from {draws} data sets simulated from the REML fit."
         else:
@@ -41,7 +41,7 @@ def variances(study: Study) -> Section:
     else:
         text += f" Moments are left out. {comparison.skipped['moments']}".removesuffix(" Use mr.mixedlm.")
     for name, each in (("ML", shares_on_own_rows(comparison.ml.variance_table())), ("REML", table)):
-        columns[name] = _with_errors(each["variance"], each["se"], unit)
+        columns[name] = with_errors(each["variance"], each["se"], unit)
     if study.intercepts:
         limits = (numbers(study.limits[end], 3, unit) for end in ("lower", "upper"))
         columns["95% interval"] = words.ranges(*limits)
@@ -54,7 +54,11 @@ def variances(study: Study) -> Section:
         caption += " Correlated effects have one share together, since it cannot be split between them."
     if study.weighted:
         caption += " The residual variance is that of a row of weight 1."
-    blocks: list[Block] = [Paragraph(text), TextTable.of(caption, columns, n_text), *_correlations(table)]
+    blocks: list[Block] = [
+        Paragraph(text),
+        TextTable.of(caption, columns, n_text),
+        *correlations(table, "REML"),
+    ]
     notes = dict.fromkeys(note for fit in (study.fit, moments) if fit is not None for note in fit.notes)
     blocks += [Paragraph(note) for note in notes if "missing values" not in note]
     if not comparison.ml.converged:
@@ -63,15 +67,15 @@ def variances(study: Study) -> Section:
         chart = Chart("variances", "Variances by each method", partial(plots.variances, comparison))
         blocks.append(Figure("The variances, with approximate 95% intervals for ML and REML.", [chart]))
     if study.additive:
-        blocks += _fixed_effects(study)
+        blocks += fixed_effects(study)
     return Section("Variances" + " and fixed effects" * (study.additive and _has_covariates(study)), blocks)
 
 
 def inference(study: Study) -> Section:
     """What a model with slopes or nesting has in place of the sections on ratings."""
-    r2 = study.fit.r2()
+    r2, whole = study.fit.r2(), "latent variance" if study.generalized else "variance"
     text = (
-        f"The fixed effects account for {percent(r2['marginal'])} of the variance (marginal R²), and with "
+        f"The fixed effects account for {percent(r2['marginal'])} of the {whole} (marginal R²), and with "
         f"the random effects for {percent(r2['conditional'])} (conditional R²). The intraclass correlation "
         f"is {words.listed(f'{icc:.2f} for {name}' for name, icc in study.fit.icc().items())}."
     )
@@ -85,35 +89,44 @@ def inference(study: Study) -> Section:
         for j, term in enumerate(factor.names[:2])
     ]
     figure = Figure("Predicted effects in order, with two conditional SDs either side.", charts)
-    return Section("Inference", [*_fixed_effects(study), Paragraph(text), figure])
+    return Section("Inference", [*fixed_effects(study), Paragraph(text), figure])
 
 
 def _has_covariates(study: Study) -> bool:
     return not study.spec.fixed.is_intercept
 
 
-def _with_errors(values: pd.Series, errors: object, unit: float | None) -> list[str]:
+def with_errors(values: pd.Series, errors: object, unit: float | None) -> list[str]:
     pairs = (numbers(pair, 3, unit) for pair in np.column_stack([values, np.asarray(errors)]))
     return [value if se == words.MISSING else f"{value} ({se})" for value, se in pairs]
 
 
-def _correlations(table: pd.DataFrame) -> list[Block]:
+def correlations(table: pd.DataFrame, method: str) -> list[Block]:
     found = table.filter(like="corr ").stack().dropna()
     rows = [
         [group, f"{other[5:]} and {term}", f"{value:z.2f}"] for (group, term, other), value in found.items()
     ]
     header = ["Factor", "Effects", "Correlation"]
-    return [TextTable("Correlations between random effects (REML).", header, rows, "llr")] if rows else []
+    return (
+        [TextTable(f"Correlations between random effects ({method}).", header, rows, "llr")] if rows else []
+    )
 
 
-def _fixed_effects(study: Study) -> list[Block]:
+def fixed_effects(study: Study) -> list[Block]:
     if not study.fit.k_fe:
         return []
-    whole, others = study.fit.coef_table(), study.comparison.estimates.drop(columns="reml")
+    whole = study.fit.coef_table()
     table = whole.head(_MOST_COEFFICIENTS)
+    others = table[[]] if study.generalized else study.comparison.estimates.drop(columns="reml")
     methods = [words.method(name) for name in others]
     values = np.column_stack([others.iloc[: len(table)], table[["estimate", "se", "lower", "upper"]]])
     cells = np.array([numbers(row, 2, se) for row, se in zip(values, table["se"], strict=True)]).T
+    if study.generalized and not _has_covariates(study):
+        estimate, _, lower, upper = cells[:, 0]
+        text = (
+            f"The intercept is {estimate} on the {study.family.link} scale (95% interval {lower} to {upper})."
+        )
+        return [Paragraph(text)]
     if not _has_covariates(study):
         by_others = words.listed(f"{m} {cell[0]}" for m, cell in zip(methods, cells, strict=False))
         estimate, _, lower, upper = cells[-4:, 0]
@@ -121,10 +134,22 @@ def _fixed_effects(study: Study) -> list[Block]:
         if study.comparison.moments is not None:
             text += f" Moments count every {study.row} alike, while likelihood counts levels more evenly."
         return [Paragraph(text)]
-    columns = {"Coefficient": table.index, **dict(zip([*methods, "REML", "SE"], cells, strict=False))}
+    estimate = "Estimate" if study.generalized else "REML"
+    columns = {"Coefficient": table.index, **dict(zip([*methods, estimate, "SE"], cells, strict=False))}
     columns["95% interval"] = words.ranges(*cells[-2:])
-    columns |= {"df": _df(table["df"]), "t": numbers(table["t"], 3, 1), "p": map(words.p_value, table["p"])}
-    caption = "Fixed effects. Errors and tests are REML's, with Satterthwaite's degrees of freedom."
+    if study.generalized:
+        for name in table.filter(like="_ratio"):
+            columns[words.capital(name.replace("_", " "))] = map(
+                number, table[name].mask(table.index == "Intercept")
+            )
+        columns["z"] = numbers(table["t"], 3, 1)
+        caption = (
+            f"Fixed effects on the {study.family.link} scale, for given random effects, with Wald tests."
+        )
+    else:
+        columns |= {"df": _df(table["df"]), "t": numbers(table["t"], 3, 1)}
+        caption = "Fixed effects. Errors and tests are REML's, with Satterthwaite's degrees of freedom."
+    columns["p"] = map(words.p_value, table["p"])
     if study.term_tests is not None and study.term_tests["marginal"].any():
         caption += " Inside an interaction, a coefficient is the effect where its partners' columns are zero."
     if len(whole) > len(table):
@@ -133,8 +158,11 @@ def _fixed_effects(study: Study) -> list[Block]:
     if (tests := study.term_tests) is None:
         blocks.append(Paragraph(f"There are no type III tests. {study.refused['anova']}"))
     elif len(tests):
-        columns = {"Term": tests.index, "F": numbers(tests["F"], 3, 1), "df": map(count, tests["df_num"])}
-        columns |= {"Error df": _df(tests["df_den"]), "p": map(words.p_value, tests["p"])}
+        statistic = {"Chi-square": tests["F"] * tests["df_num"]} if study.generalized else {"F": tests["F"]}
+        columns = {"Term": tests.index} | {name: numbers(own, 3, 1) for name, own in statistic.items()}
+        columns["df"] = map(count, tests["df_num"])
+        columns |= {} if study.generalized else {"Error df": _df(tests["df_den"])}
+        columns["p"] = map(words.p_value, tests["p"])
         blocks.append(TextTable.of(f"Tests of each term. {findings.how_terms_are_tested(tests)}", columns))
     if len(table) > 2:
         chart = Chart("coefficients", "Fixed effects", partial(plots.coefficients, study.fit))

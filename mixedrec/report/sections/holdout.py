@@ -20,8 +20,8 @@ def section(study: Study) -> Section:
         )
     summary, row = validation.summary.sort_values("rmse"), study.row
     text = (
-        f"Each method was tested on the same {counted(validation.n_test, row)}, by {design(validation)}, "
-        f"with predictions clipped to the range of the training {row}s."
+        f"Each method was tested on the same {counted(validation.n_test, row)}, by "
+        f"{words.design(validation)}, with predictions clipped to the range of the training {row}s."
     )
     if validation.n_unseen:
         text += f" Of these, {validation.n_unseen:,} had a level that was absent from training."
@@ -37,7 +37,7 @@ def section(study: Study) -> Section:
     cells = {name: numbers(summary[name], 4, unit) for name in summary}
     columns = {
         "Method": map(words.method, summary.index),
-        "Verdict": [_standing(validation, name) for name in summary.index],
+        "Verdict": [words.standing(validation, name) for name in summary.index],
         "RMSE": cells["rmse"],
         "Above the lowest": cells["rmse_diff"],
         "SE": cells["rmse_diff_se"],
@@ -62,17 +62,6 @@ def section(study: Study) -> Section:
         charts.append(Chart("holdout", "RMSE above the lowest", partial(plots.holdout, validation)))
         captions.append("Each method's RMSE above the lowest.")
     return Section("Held-out error", blocks + [Figure(" ".join(captions), charts)] * bool(charts))
-
-
-def design(validation: CrossValidation) -> str:
-    folds = validation.n_folds
-    return f"{folds}-fold cross-validation" if folds > 1 else "one random holdout"
-
-
-def _standing(validation: CrossValidation, method: str) -> str:
-    if method not in validation.tied:
-        return "worse"
-    return "best" if len(validation.tied) == 1 else "tied for best"
 
 
 def _on_moments(validation: CrossValidation) -> str:

@@ -19,8 +19,11 @@ _LONGEST_NAME = 70
 
 
 def section(study: Study) -> Section:
+    others = (
+        "averaged over any other factors" if study.generalized else "with the other factors at their average"
+    )
     text = (
-        f"A score is the level's expected {study.row} with the other factors at their average, so a few "
+        f"A score is the level's {study.expected}, {others}. It is shrunk, so a few "
         f"lucky {study.row}s count for less than many good ones. Each rank has a 95% interval from "
         "simulation, stretched if need be to include the rank itself: where two overlap widely, the order "
         "is not settled. Where many levels have few "
@@ -109,6 +112,8 @@ def _reliability(study: Study) -> list[Block]:
         if needed < np.inf
         else f"No number reaches {USUAL_RELIABILITY}."
     )
+    if study.generalized:
+        text += f" These figures are on the latent scale; the raw {study.row}s are less reliable."
     columns = {
         "Name": table.index,
         "Kind": table["kind"],
