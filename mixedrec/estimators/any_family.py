@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from mixedrec.errors import MixedrecError
 from mixedrec.estimators.generalized.families import choose_family
 from mixedrec.estimators.generalized.model import GLMM
 from mixedrec.estimators.inputs import prepare
@@ -18,6 +19,7 @@ def glmm(
     link: Any = None,
     *,
     weights: Any = None,
+    noise: str | None = None,
     subset: Any = None,
     missing: str = "drop",
     eval_env: Any = None,
@@ -35,8 +37,8 @@ def glmm(
         "logit" (the default) or "probit" for ordinal and binomial, "cloglog" for binomial, "log" for counts.
     weights : str or array, optional
         How many times each row counts. For a binomial share, they are its trials.
-    subset, missing, eval_env
-        As for `mixedrec.mixedlm`.
+    noise, subset, missing, eval_env
+        As for `mixedrec.mixedlm`. Only the Gaussian family takes ``noise``.
 
     Examples
     --------
@@ -46,7 +48,9 @@ def glmm(
     'ep'
     """
     chosen = choose_family(family, link)
-    rows = {"weights": weights, "subset": subset, "missing": missing}
+    if noise is not None and chosen.name != "gaussian":
+        raise MixedrecError(f"noise= is for Gaussian models: the {chosen.name} family sets its own noise.")
+    rows = {"weights": weights, "noise": noise, "subset": subset, "missing": missing}
     env = caller_env(eval_env, user_frame=2)
     design, problem = prepare(formula, data, env=env, response=chosen.response, **rows)
     if chosen.name == "gaussian":

@@ -25,13 +25,14 @@ def moments(
     *,
     vc_formula: Mapping[str, str] | None = None,
     weights: Any = None,
+    noise: None = None,
     subset: Any = None,
     missing: str = "drop",
     eval_env: Any = None,
 ) -> Moments:
     """Set up the method of moments for a model with random intercepts.
 
-    The arguments are those of `mixedrec.mixedlm`. Covariates are regressed out first.
+    The arguments are those of `mixedrec.mixedlm`, but for ``noise``. Covariates are regressed out first.
 
     Examples
     --------
@@ -40,6 +41,8 @@ def moments(
     >>> list(fit.varcorr)
     ['user', 'item']
     """
+    if noise is not None:
+        raise MixedrecError("Moments have one residual variance, so noise= does not apply. Use mr.mixedlm.")
     options = {"vc_formula": vc_formula, "weights": weights, "subset": subset, "missing": missing}
     return Moments(*prepare(formula, data, env=caller_env(eval_env), **options))
 

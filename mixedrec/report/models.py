@@ -94,6 +94,7 @@ def table(
         [_fixed(model, digits, p_values) for model in models],
         [_family_params(model, digits) for model in models],
         [_variances(model, digits) for model in models],
+        [_noise(model, digits) for model in models],
         [_sizes(model) for model in models],
         [_criteria(model, by_ml) for model in models],
     ):
@@ -198,6 +199,15 @@ def _variances(model: _Model, digits: int) -> dict[str, str]:
         if "approximation" in model.facts
         else cells | {"Residual variance": _decimals(model.scale, digits)}
     )
+
+
+def _noise(model: _Model, digits: int) -> dict[str, str]:
+    if model.fitted is None or model.fitted.record.noise is None:
+        return {}
+    return {
+        f"Log noise SD, {name}": f"{_decimals(value, digits, se)} ({_decimals(se, digits)})"
+        for name, value, se in model.fitted.noise_table()[["estimate", "se"]].itertuples()
+    }
 
 
 def _sizes(model: _Model) -> dict[str, str]:

@@ -1,5 +1,7 @@
 """Predictions, saving, the bootstrap and refusals follow the noise."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -25,6 +27,7 @@ def test_a_saved_model_gives_the_same_intervals(fit, tmp_path):
         pd.testing.assert_frame_equal(*frames)
     pd.testing.assert_frame_equal(fit.noise_table(), loaded.noise_table())
     assert "Log noise SD" in str(loaded.summary())
+    assert f"Log noise SD, Intercept | {fit.noise_params.iloc[0]:.3f}" in mr.table([loaded])
 
 
 def test_the_bootstrap_has_the_spread_of_the_standard_errors(fit):
@@ -87,3 +90,12 @@ def test_bad_formulas_are_refused(noise, message):
 def test_what_cannot_follow_the_noise_is_refused(fit, call):
     with pytest.raises(mr.MixedrecError, match="noise="):
         call(fit)
+
+
+def test_other_estimators_refuse_noise():
+    for build in (mr.moments, partial(mr.glmm, family="binomial")):
+        with pytest.raises(mr.MixedrecError, match="noise="):
+            build(F, DATA, noise="~ x")
+    dask = pytest.importorskip("dask.dataframe")
+    with pytest.raises(mr.MixedrecError, match="noise="):
+        mr.mixedlm(F, dask.from_pandas(DATA, 2), noise="~ x")
