@@ -12,5 +12,5 @@ if [ -z "${RSCRIPT:-}" ] && [ ! -x "$peers/r/bin/Rscript" ]; then
     "$conda" create --yes --prefix "$peers/r" --override-channels --channel conda-forge \
         r-lme4 r-lmertest r-pbkrtest r-emmeans r-jsonlite
 fi
-"${PYTHON:-python}" -m pip install --quiet --upgrade --target "$peers/python" gpboost mixedlm scikit-surprise
+"${PYTHON:-python}" -m pip install --quiet --upgrade --target "$peers/python" gpboost mixedlm scikit-surprise myfm cmfrec
 exec "$@"

@@ -101,7 +101,7 @@ def _versions() -> dict[str, str]:
     for name in ("mixedrec", "numpy", "scipy", "pandas", "dask"):
         with contextlib.suppress(metadata.PackageNotFoundError):
             versions[name] = metadata.version(name)
-    for name in ("gpboost", "mixedlm", "scikit-surprise"):
+    for name in ("gpboost", "mixedlm", "scikit-surprise", "myfm", "cmfrec"):
         if found := next(
             iter(metadata.distributions(name=name, path=[str(PEERS / "python"), *sys.path])), None
         ):

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from benchmarks import taste
 from benchmarks.workloads import WORKLOADS, folds, load
 
 Timed = Callable[[], dict[str, Any] | None]
@@ -76,3 +77,6 @@ def _surprise(algorithm: str, name: str, **options: Any) -> Timed:
 
 surprise_baseline = partial(_surprise, "BaselineOnly", verbose=False)
 surprise_svd = partial(_surprise, "SVD", random_state=0)
+myfm_taste = partial(taste.timed, taste.myfm)
+cmfrec_taste = partial(taste.timed, taste.cmfrec)
+surprise_taste = partial(taste.timed, taste.svdpp)

@@ -13,6 +13,8 @@ Measured = dict[str, dict[str, Any]]  # by Job.key
 
 NAMES = {
     ("gpboost", "ml"): "GPBoost",
+    ("myfm", "taste"): "myFM",
+    ("surprise", "taste"): "SVD++",
     ("pandas", "means"): "pandas group-by",
     ("surprise", "baseline"): "BaselineOnly",
     ("surprise", "svd"): "SVD",

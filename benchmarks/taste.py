@@ -11,19 +11,7 @@ import numpy as np
 import pandas as pd
 
 import mixedrec as mr
-
-RATINGS = "rating ~ 1 + (1 | user) + (1 | item)"
-
-
-def planted(users: int, items: int, ratings: int, rank: int = 8, sd: float = 0.5) -> pd.DataFrame:
-    """Return additive ratings plus a term of this `rank` and `sd`, whose dimensions fall off in size."""
-    frame = mr.simulate(users=users, items=items, ratings=ratings, skew=1.0, seed=1)
-    user, item = (frame[name].cat.codes.to_numpy("int32") for name in ("user", "item"))
-    rng, sizes = np.random.default_rng(2), 1 / np.arange(1, rank + 1)
-    rating = frame["rating"].to_numpy(copy=True)
-    for size in sd * np.sqrt(sizes / sizes.sum()):
-        rating += size * rng.normal(size=users)[user] * rng.normal(size=items)[item]
-    return pd.DataFrame({"user": user, "item": item, "rating": rating})
+from benchmarks.workloads import RATINGS, SHAPES, load, planted
 
 
 def _questionnaire(package: str, name: str, columns: slice) -> pd.DataFrame:
@@ -37,9 +25,9 @@ DATA: dict[str, Callable[[], pd.DataFrame]] = {
     "movielens": partial(mr.example, "movielens"),
     "insteval": partial(mr.example, "insteval"),
     "bfi": partial(_questionnaire, "psych", "bfi", slice(1, 26)),
-    "planted": partial(planted, 943, 1682, 100_000),
-    "additive": partial(planted, 943, 1682, 100_000, sd=0),
-    "small_additive": partial(planted, 100, 60, 2000, sd=0),
+    "planted": partial(planted, *SHAPES["100k"]),
+    "additive": partial(planted, *SHAPES["100k"], sd=0),
+    "small_additive": partial(planted, 2000, 100, 60, sd=0),
 }
 
 
@@ -84,6 +72,17 @@ def svdpp(train: pd.DataFrame, test: pd.DataFrame) -> np.ndarray:
     return np.array(
         [model.predict(user, item).est for user, item in zip(test["user"], test["item"], strict=True)]
     )
+
+
+def latent(train: pd.DataFrame, test: pd.DataFrame) -> np.ndarray:
+    return mr.latent(RATINGS, train).fit().predict(test).to_numpy()
+
+
+def timed(method: Callable[..., np.ndarray], name: str) -> Callable[[], dict[str, float]]:
+    """Split a workload, and return the part to time: fitting, and predicting the test rows."""
+    train, test = split(load(name))
+    method(*split(planted(2000, 100, 60)))  # imports, and Numba's cache
+    return lambda: {"rmse": rmse(train, test, method(train, test))}
 
 
 def study(name: str, peers: bool) -> dict[str, float]:

@@ -55,6 +55,19 @@ def _ratings(shape: str, communities: int = 1) -> pd.DataFrame:
     )
 
 
+def planted(ratings: int, users: int, items: int, rank: int = 8, sd: float = 0.5) -> pd.DataFrame:
+    """Return additive ratings plus a term of this `rank` and `sd`, whose dimensions fall off in size."""
+    import mixedrec as mr
+
+    frame = mr.simulate(users=users, items=items, ratings=ratings, skew=1.0, seed=1)
+    user, item = (frame[name].cat.codes.to_numpy("int32") for name in ("user", "item"))
+    rng, sizes = np.random.default_rng(2), 1 / np.arange(1, rank + 1)
+    rating = frame["rating"].to_numpy(copy=True)
+    for size in sd * np.sqrt(sizes / sizes.sum()):
+        rating += size * rng.normal(size=users)[user] * rng.normal(size=items)[item]
+    return pd.DataFrame({"user": user, "item": item, "rating": rating})
+
+
 def _maximal() -> pd.DataFrame:
     """60 subjects see 40 items, each in one cell of a 2 x 2 design; every effect varies by both."""
     rng = np.random.default_rng(1)
@@ -91,6 +104,7 @@ WORKLOADS = {
     "exam": Workload("Exam", "normexam ~ standLRT + (1 | school)", partial(_public, "exam")),
     "maximal": Workload("synthetic subjects x items", "y ~ a*b + (a*b | subj) + (a*b | item)", _maximal),
     "pairs": Workload("synthetic pairs", "y ~ x + c + (1 | pair)", _pairs),
+    "10m_taste": Workload("synthetic 10m with planted factors", RATINGS, partial(planted, *SHAPES["10m"])),
     **{shape: Workload(f"synthetic {shape}", RATINGS, partial(_ratings, shape)) for shape in SHAPES},
     **{
         f"{shape}_communities": Workload(

@@ -1,7 +1,7 @@
 """Blocked Gibbs sampling of y = x'beta + a[u] + b[i] + p[u]'q[i] + e, after Salakhutdinov and Mnih (2008).
 
 A sweep draws, for each side in turn, its `Prior`, then beta, then every level's vector [bias, factors]; and
-last the precision tau of the noise. y has unit variance, and the columns of X are orthonormal.
+last the precision tau of the noise. y is in units of an additive fit's residual SD, and X'WX = n I.
 """
 
 from __future__ import annotations
@@ -17,8 +17,8 @@ from mixedrec.solver.parallel.threads import in_threads
 from mixedrec.solver.rows import Array
 
 # Factors that start too small take hundreds of sweeps to find a weak taste; too large ones fade harmlessly.
-_START_SD = 0.22
-# Single precision cannot follow a noise variance below this share of the response's.
+_START_SD = 0.25
+# Single precision cannot follow a noise variance below this share of an additive fit's.
 _LEAST_NOISE = 1e-6
 
 
@@ -34,7 +34,14 @@ class Chain:
     """
 
     def __init__(
-        self, sides: Sequence[Side], priors: Sequence[Prior], y: Array, x: Array, rank: int, seed: int
+        self,
+        sides: Sequence[Side],
+        priors: Sequence[Prior],
+        y: Array,
+        x: Array,
+        biases: Sequence[Array],
+        rank: int,
+        seed: int,
     ) -> None:
         """`x` is (p, n). It is empty for a lone intercept, which the priors' means then stand for."""
         self._kernels = import_module("mixedrec.solver.latent.kernels")
@@ -48,6 +55,8 @@ class Chain:
         self.shares = [(side.counts / len(y)).astype(np.float32) for side in sides]
         self.beta, self.tau = np.zeros(len(x)), 1.0
         self.draws = [_START_SD * rng.standard_normal((len(s.counts), rank + 1), np.float32) for s in sides]
+        for own, start in zip(self.draws, biases, strict=True):
+            own[:, 0] += start
         self.means = [own.copy() for own in self.draws]
         self.doubts = [np.zeros(len(own)) for own in self.draws]
 

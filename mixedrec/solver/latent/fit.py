@@ -14,6 +14,7 @@ from mixedrec.solver.latent.averages import Averages
 from mixedrec.solver.latent.chain import Chain
 from mixedrec.solver.latent.prior import Prior
 from mixedrec.solver.latent.sides import N_PATTERNS, Side, rating_patterns, standardised
+from mixedrec.solver.latent.start import additive_start
 from mixedrec.solver.latent.taste import NORMAL_LIMITS, Taste
 from mixedrec.solver.linalg.blocks import square_root
 from mixedrec.solver.parallel.threads import blas_threads
@@ -84,13 +85,14 @@ def fit_latent(
         ]
         columns = (scaling.columns(rows) * np.sqrt(n)).astype(np.float32)
         y = columns[-1] * (1 if scaling.triangle[-1, -1] > 0 else -1)
-        chain = Chain(sides, priors, y, columns[: -1 if problem.n_fixed > 1 else 0], rank, seed)
+        sd, biases = additive_start(sides, codes, y)
+        chain = Chain(sides, priors, y / sd, columns[: -1 if problem.n_fixed > 1 else 0], biases, rank, seed)
         averages = Averages(chain, [own.basis for own in traits])
         for sweep in progress_bar(range(sweeps), desc="Sampling", unit="sweep"):
             chain.sweep()
             if sweep >= _WARM_UP_SHARE * sweeps:
                 averages.add()
-        found = _estimates(problem, averages, traits, tuple(side.counts for side in sides), sweeps)
+        found = _estimates(problem, sd, averages, traits, tuple(side.counts for side in sides), sweeps)
         limits = _error_limits(found, rows[:: -(-n // _MOST_FOR_SHAPE)], scaling.kept)
     return replace(found, taste=replace(found.taste, error_limits=limits))
 
@@ -125,13 +127,18 @@ class _Traits:
 
 
 def _estimates(
-    problem: Problem, averages: Averages, traits: Sequence[_Traits], counts: tuple[Codes, ...], sweeps: int
+    problem: Problem,
+    sd: float,
+    averages: Averages,
+    traits: Sequence[_Traits],
+    counts: tuple[Codes, ...],
+    sweeps: int,
 ) -> LatentEstimates:
     scaling, p, count = problem.scaling, problem.n_fixed, averages.count
     spread, mixing = scaling.triangle[-1, -1], scaling.mixing[scaling.kept]
-    unit = abs(spread) / np.sqrt(problem.n_rows)
+    unit = sd * abs(spread) / np.sqrt(problem.n_rows)
     to_beta = np.hstack(
-        [abs(spread) * mixing[:, : p if p > 1 else 0], *(unit * own.to_beta for own in traits)]
+        [sd * abs(spread) * mixing[:, : p if p > 1 else 0], *(unit * own.to_beta for own in traits)]
     )
     effects = [unit * own[0] / count for own in averages.biases]
     squares = [unit**2 * own[1] / count for own in averages.biases]
