@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import mixedrec as mr
+from benchmarks import taste
 from benchmarks.workloads import CACHE, WORKLOADS, folds, load
 
 Timed = Callable[[], dict[str, Any] | None]
@@ -81,6 +82,9 @@ def _least_squares(formula: str, name: str) -> Timed:
 
 one_way = partial(_least_squares, "rating ~ C(user) - 1")
 two_way = partial(_least_squares, "rating ~ C(user) + C(item)")
+
+
+latent = partial(taste.timed, taste.latent)
 
 
 def read_csv(name: str) -> Timed:

@@ -67,6 +67,12 @@ def _held_out(workload: str) -> list[Target]:
     ]
 
 
+def _taste(workload: str, faster: float, peers: tuple[str, ...] = ("myfm",)) -> list[Target]:
+    job, against = ours("latent", workload), [Job(peer, "taste", workload) for peer in peers]
+    accuracy = [Accuracy(_work(workload, "held-out RMSE"), job, peer, required=True) for peer in against]
+    return [Speed(_work(workload, "fit and predict"), job, (against[0],), faster), *accuracy]
+
+
 _larger = tuple(_fit(workload, ["lme4", "mixedlm"], 2) for workload in LARGER)
 
 SUITES = {
@@ -156,6 +162,14 @@ SUITES = {
             ),
             *(target for workload in REAL for target in _held_out(workload)),
         ],
+    ),
+    "taste": Suite(
+        "Latent factors, on an 80/20 split",
+        [target for w in REAL for target in _taste(w, 4, ("myfm", "cmfrec", "surprise"))],
+    ),
+    "taste_10m": Suite(
+        "Latent factors for ten million ratings",
+        [*_taste("10m_taste", 5), _peak("10m_taste", 2, task="latent")],
     ),
     "reports": Suite(
         "Reports",

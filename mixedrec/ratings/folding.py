@@ -49,12 +49,14 @@ from mixedrec.solver import (
     Probing,
     Problem,
     Rows,
+    absorb_ratings,
     choose_solver,
     entries,
     estimates_at,
     flat,
     settled_sites,
     square_root,
+    with_new_levels,
 )
 
 # One factor's share of a matrix like Z: the codes, the values and the number of levels.
@@ -97,7 +99,7 @@ def fold_in(fit: Fitted, new_ratings: Any, *, weights: Any = None) -> FoldedIn:
     Parameters
     ----------
     fit : results
-        A mixed, generalized, moments, loaded or folded-in fit. It is not changed.
+        A mixed, generalized, latent, moments, loaded or folded-in fit. It is not changed.
     new_ratings : DataFrame
         The model's columns. Incomplete rows are dropped, and added to ``n_dropped``.
     weights : str or array, optional
@@ -137,6 +139,7 @@ def fold_in(fit: Fitted, new_ratings: Any, *, weights: Any = None) -> FoldedIn:
         n_dropped=record.n_dropped + n_dropped,
         n_folded=tuple(int(more) for more in np.add(sizes, gained) - n_fitted),
         random_by_default=True,
+        taste=record.taste and with_new_levels(record.taste, gained),
         observed_range=observed
         and (float(rows.y.min(initial=observed[0])), float(rows.y.max(initial=observed[1]))),
     )
@@ -151,7 +154,9 @@ def fold_in(fit: Fitted, new_ratings: Any, *, weights: Any = None) -> FoldedIn:
         x = spec.noise.columns.matrix(table)[informative]
         noise, weighted = own_noise(rows, x, folded, covariances, fitted, absorb)
         folded = replace(folded, noise=noise)
-    if len(rows):
+    if folded.taste and errors:
+        errors = _absorb_with_taste(rows, folded, covariances, errors, gained)
+    elif len(rows):
         errors = absorb(weighted, folded, covariances, errors=errors)
     traits = [_wider_traits(fit.level_traits(f), rows, f, more, n_fitted[f]) for f, more in enumerate(gained)]
     new_levels = {factor.name: factor.levels[size:] for factor, size in zip(spec.random, sizes, strict=True)}
@@ -215,6 +220,23 @@ def _absorb(
     errors.shared[:, : len(record.beta)] += np.vstack([flat(change) for change in changes])[:, 1:]
     renewed = np.concatenate([own.ravel() for own in updated])[:, None]
     return replace(errors, own=sparse.csr_array(errors.own * ~renewed + level_roots(covariances) * renewed))
+
+
+def _absorb_with_taste(
+    rows: Rows, record: Record, covariances: list[Array], errors: EffectErrors, gained: Sequence[int]
+) -> EffectErrors:
+    """Do as `_absorb` does for a latent fit, in which no level's own error is tied to another's."""
+    taste, codes = record.taste, [codes_of(rows, f) for f in (0, 1)]
+    assert taste is not None
+    for f, counts in enumerate(record.counts):
+        record.effects[f][len(counts) - gained[f] :] = taste.unseen_effects[f]
+        start = len(counts) - record.n_folded[f]
+        counts[start:] += np.bincount(codes[f], minlength=len(counts))[start:]
+    y = rows.y - record.predictor.linear(rows, random=False)
+    noise = np.broadcast_to(record.family.noise_variance(y, rows.weights), len(y))
+    effects, doubts = [own[:, 0] for own in record.effects], [own[:, 0, 0] for own in covariances]
+    absorb_ratings(taste, effects, doubts, codes, y, noise)
+    return replace(errors, own=level_roots(covariances))
 
 
 def _as_gaussian(rows: Rows, record: Record, linear: Array, parts: Sequence[_Part]) -> tuple[Array, Array]:

@@ -6,6 +6,7 @@ from typing import Any
 from mixedrec.solver.inverse.choice import choose_solver
 from mixedrec.solver.inverse.system import Probing
 from mixedrec.solver.latent.fit import LatentEstimates, fit_latent
+from mixedrec.solver.latent.folding import absorb_ratings, with_new_levels
 from mixedrec.solver.latent.taste import Taste
 from mixedrec.solver.least_squares.solve import LeastSquares
 from mixedrec.solver.likelihood.criterion import Criterion, Point
@@ -80,6 +81,7 @@ __all__ = [
     "Rows",
     "SeparationError",
     "Taste",
+    "absorb_ratings",
     "as_matrix",
     "blas_threads",
     "check_identified",
@@ -114,6 +116,7 @@ __all__ = [
     "times_shared",
     "undetermined_factors",
     "variance_covariance",
+    "with_new_levels",
 ]
 
 

@@ -191,6 +191,7 @@ def from_contents(contents: Contents) -> Tree:
             "variances": taste.variances,
             "unseen_effects": taste.unseen_effects,
             "unseen_covariances": taste.unseen_covariances,
+            "folded_covariances": taste.folded_covariances,
             "explained": taste.explained,
             "unresolved": taste.unresolved,
             "error_limits": taste.error_limits,
@@ -235,7 +236,7 @@ def to_contents(spec: Spec, tree: Tree) -> Contents:
         n_folded=tuple(int(own["folded_in"]) for own, _, _ in factors),
         facts=tree["statistics"],
         noise=_noise(spec, tree["noise"]),
-        taste=_taste(tree["latent"], [n for _, n, _ in factors]) if tree["method"] == "latent" else None,
+        taste=_taste(tree, [n for _, n, _ in factors]) if tree["method"] == "latent" else None,
     )
     in_order = (np.diff(record.kept, prepend=-1, append=spec.fixed.width) > 0).all()
     if not (record.scale >= 0 and record.nobs > 0 and in_order):
@@ -250,7 +251,8 @@ def to_contents(spec: Spec, tree: Tree) -> Contents:
     )
 
 
-def _taste(part: Tree, sizes: Sequence[int]) -> Taste:
+def _taste(tree: Tree, sizes: Sequence[int]) -> Taste:
+    part = tree["latent"]
     rank = part["means"][0].shape[1]
     means, variances = (
         tuple(checked(own, (n + 1, rank)) for own, n in zip(part[name], sizes, strict=True))
@@ -258,9 +260,13 @@ def _taste(part: Tree, sizes: Sequence[int]) -> Taste:
     )
     effects = tuple(checked(np.array(part["unseen_effects"]), (2,)).tolist())
     covariances = tuple(checked(part["unseen_covariances"][f], (rank + 1, rank + 1)) for f in (0, 1))
+    folded = tuple(
+        checked(own, (factor["folded_in"], rank + 1, rank + 1))
+        for own, factor in zip(part["folded_covariances"], tree["factors"], strict=True)
+    )
     sizes_of_taste = float(part["explained"]), float(part["unresolved"])
     return Taste(
-        means, variances, effects, covariances, *sizes_of_taste, checked(part["error_limits"], (30,))
+        means, variances, effects, covariances, folded, *sizes_of_taste, checked(part["error_limits"], (30,))
     )
 
 

@@ -193,4 +193,5 @@ def _taste(
     spreads = [(mean[:-1].T * n / n.sum()) @ mean[:-1] for mean, n in zip(means, counts, strict=True)]
     explained, whole = float(np.vdot(*spreads)), float(unit**2 * averages.taste / averages.count)
     parts = tuple(means), tuple(variances), tuple(unseen_effects), tuple(unseen_covariances)
-    return Taste(*parts, explained, max(whole - explained, 0.0), NORMAL_LIMITS)
+    none_folded = tuple(own[None][:0] for own in unseen_covariances)
+    return Taste(*parts, none_folded, explained, max(whole - explained, 0.0), NORMAL_LIMITS)

@@ -30,6 +30,8 @@ class Taste:
         The additive effect of an unseen level.
     unseen_covariances
         Of an unseen level's [effect, factors], (rank + 1, rank + 1).
+    folded_covariances
+        The same for each level that was folded in, so that its further ratings can be added.
     explained, unresolved
         The variance among the ratings of the estimated term, and of its error. Sparse data can hardly tell
         the second from noise.
@@ -41,6 +43,7 @@ class Taste:
     variances: tuple[Array, ...]
     unseen_effects: tuple[float, ...]
     unseen_covariances: tuple[Array, ...]
+    folded_covariances: tuple[Array, ...]
     explained: float
     unresolved: float
     error_limits: Array
