@@ -146,7 +146,7 @@ def test_a_border_changes_nothing(name, singular, monkeypatch):
     plain = evaluate(*build(name, weighted=True)[:2])
     monkeypatch.setattr(border, "_LARGEST_BLOCK", 5)
     problem, rows, _ = build(name, weighted=True)
-    problem.layout._place(problem.layout._bordered_blocks())
+    problem.layout._place(problem.layout._bordered_blocks(problem.layout._sparse_graph()))
     assert 0 < len(problem.layout.border) < problem.layout.size
     for found, expected in zip(evaluate(problem, rows), plain, strict=True):
         assert_allclose(found, expected, rtol=1e-8, atol=1e-8)

@@ -14,16 +14,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from mixedrec.solver.inverse.exact import ExactInverse
-from mixedrec.solver.inverse.system import System
 from mixedrec.solver.linalg.blocks import outer_sum, times
 from mixedrec.solver.linalg.dense import invert_cholesky
 from mixedrec.solver.rows import Array, Codes
 
 _CELLS_PER_PIECE = 2**21
-
-
-def exact_inverse(system: System) -> ExactInverse:
-    return BorderedInverse(system) if len(system.problem.layout.border) else ExactInverse(system)
 
 
 class BorderedInverse(ExactInverse):

@@ -6,7 +6,11 @@ import numpy as np
 
 from mixedrec.errors import MixedrecError
 from mixedrec.memory import require_memory
-from mixedrec.solver.linalg.graph import label_nodes
+from mixedrec.solver.inverse.banded import BandedInverse
+from mixedrec.solver.inverse.bordered import BorderedInverse
+from mixedrec.solver.inverse.exact import ExactInverse
+from mixedrec.solver.inverse.system import System
+from mixedrec.solver.linalg.graph import reach_from
 from mixedrec.solver.parallel.shards import LocalRows
 from mixedrec.solver.problem.border import MOST_BORDER_LEVELS
 from mixedrec.solver.problem.layout import SECONDS_PER_FLOP
@@ -17,6 +21,8 @@ _BUDGET_SECONDS = 0.4
 _BUDGET_SECONDS_PER_ENTRY = 5e-8
 _SAMPLED_ROWS = 500_000
 _DENSE_COPIES = 3
+# Levels that are this many rows apart may lie along a band, whose stretches are far smaller than the whole.
+_DEPTH_OF_A_BAND = 60
 
 
 def choose_solver(problem: Problem, solver: str, slowness: float = 1.0) -> str:
@@ -45,6 +51,13 @@ def choose_solver(problem: Problem, solver: str, slowness: float = 1.0) -> str:
     return "exact"
 
 
+def exact_inverse(system: System) -> ExactInverse:
+    layout = system.problem.layout
+    return (BandedInverse if layout.stretches else BorderedInverse if len(layout.border) else ExactInverse)(
+        system
+    )
+
+
 def _require_room(cells: float, block: float) -> None:
     require_memory(
         8 * _DENSE_COPIES * cells,
@@ -70,7 +83,9 @@ def _sampled_block(problem: Problem) -> float:
         return 0.0
     offsets = np.cumsum([0] + [f.n_levels for f, _ in factors])
     nodes = np.array([z.codes + offset for (_, z), offset in zip(factors, offsets, strict=False)])
-    labels = label_nodes(nodes[:-1].ravel(), nodes[1:].ravel(), offsets[-1])
+    reached, depth = reach_from(
+        np.bincount(nodes[0]).argmax(), nodes[:-1].ravel(), nodes[1:].ravel(), offsets[-1]
+    )
     eliminated = problem.all_factors[problem.eliminated]
     widths = np.repeat([f.width * (f is not eliminated) for f, _ in factors], np.diff(offsets))
-    return float(np.bincount(labels, widths).max())
+    return float(widths[reached].sum()) / (depth if depth > _DEPTH_OF_A_BAND else 1)

@@ -174,7 +174,7 @@ class ExactInverse:
                 spill[panel.levels] = np.einsum("lac,lbc->lab", left.reshape(shape), right.reshape(shape))
         return spill
 
-    def trace_samples(self, system: System, probing: Probing | None) -> list[Array]:
+    def trace_samples(self, system: System, probing: Probing | None, earlier: Sequence[Array]) -> list[Array]:
         taken = outer_sum(times(self._first.damp, self.spill), self._first.damp)
         traces = system.in_order(self._first.information.sum(axis=0) - taken, self._inverted[1])
         return [trace[None] for trace in traces]

@@ -7,6 +7,8 @@ per column of each factor. The preconditioner R rescales just those directions, 
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from mixedrec.solver.inverse.probes import log_determinant_probes, trace_samples
@@ -65,9 +67,9 @@ class IterativeInverse:
     def draw(self, noise: Array) -> Array:
         return self._to_effects(self._lanczos(noise, keep_basis=True).apply(lambda x: x**-0.5))
 
-    def trace_samples(self, system: System, probing: Probing | None) -> list[Array]:
+    def trace_samples(self, system: System, probing: Probing | None, earlier: Sequence[Array]) -> list[Array]:
         assert probing is not None
-        return trace_samples(system, probing.counts, probing.seed, min(100 * probing.tolerance, 1e-2))
+        return trace_samples(system, probing, earlier)
 
     def log_determinant_samples(self, system: System, probes: range, seed: int) -> Array:
         """Of log|S|, the first-order part tr(RSR - I) is known, so only the small rest is sampled."""

@@ -1,7 +1,9 @@
 """Traces and the log-determinant from fixed random probes, each with its own standard error.
 
-For a vector z of random signs over a factor's levels, z'(Z'V^-1 Z)z is an unbiased estimate of the trace.
-The diagonal contributes no noise, and levels are nearly independent, so a few probes go a long way.
+For a vector z of random signs over a factor's levels, z'(Z'V^-1 Z)z is an unbiased estimate of the trace. It
+is JA less c'Sigma c, where c is what z passes on to Zr, and a term in H_off whose mean is zero. Only the
+smallest part is left to chance: JA is known, that term is left out, and for the eliminated factor the mean
+of c'Kr c, with Kr the per-level part of Sigma, is known too. On sparse data that spares most of the probes.
 """
 
 from __future__ import annotations
@@ -11,8 +13,8 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from mixedrec.solver.inverse.system import System
-from mixedrec.solver.linalg.blocks import identity
+from mixedrec.solver.inverse.system import Probing, System
+from mixedrec.solver.linalg.blocks import identity, outer_sum, times
 from mixedrec.solver.rows import Array
 
 _CELLS_PER_BATCH = 2**22
@@ -47,25 +49,47 @@ def batches(start: int, stop: int, size: int) -> Iterator[range]:
     return (range(first, min(first + size, stop)) for first in range(start, stop, size))
 
 
-def trace_samples(system: System, counts: Sequence[int], seed: int, tolerance: float) -> list[Array]:
-    """Return, per factor, (probes, k, k) estimates of the sum of the diagonal blocks of Z'V^-1 Z."""
+def trace_samples(system: System, probing: Probing, earlier: Sequence[Array]) -> list[Array]:
+    """Return, per factor, (probes, k, k) estimates of the sum of the diagonal blocks of Z'V^-1 Z.
+
+    Those ``earlier`` found with other counts are not found again.
+    """
     factors = system.problem.factors
-    counts = [min(count, factor.n_levels) for count, factor in zip(counts, factors, strict=True)]
+    counts = [min(count, factor.n_levels) for count, factor in zip(probing.counts, factors, strict=True)]
     longest = max(f.n_levels * f.width for f in factors)
     size = max(batch_size(longest) // system.problem.parameters.width, 1)
+    coupling, shrinks, damp = system.coupling, [levels.shrink for levels in system.rest], system.first.damp
+    assert system.inverse is not None
+    known = [system.levels(index).information.sum(axis=0) for index in range(len(factors))]
+    if (eliminated := system.problem.eliminated) < len(factors):
+        known[eliminated] -= outer_sum(times(damp, coupling.forward_diagonal(shrinks)), damp)
     samples: list[list[Array]] = [[] for _ in factors]
-    for batch in batches(0, max(counts), size):
+    for found, own, count, factor in zip(samples, earlier, counts, factors, strict=False):
+        if (len(own) < factor.n_levels) == (count < factor.n_levels):  # both are signs, or both unit vectors
+            found += list(own[:count])
+    while any(len(found) < count for found, count in zip(samples, counts, strict=True)):
         directions = []
         for index, (factor, count) in enumerate(zip(factors, counts, strict=True)):
-            noise = white_noise(factor.n_levels, count, batch[: max(count - batch.start, 0)], (seed, index))
+            batch = range(len(samples[index]), count)[:size]
+            noise = white_noise(factor.n_levels, count, batch, (probing.seed, index))
             spread = noise[:, None, :, None] * identity(factor.width)[:, None, :]
             directions.append(spread.reshape(factor.n_levels, factor.width, noise.shape[1] * factor.width))
-        gram = system.gram(directions, tolerance)
-        start = 0
-        for found, d in zip(samples, directions, strict=True):
-            _, k, columns = d.shape
-            found += [gram[at : at + k, at : at + k] for at in range(start, start + columns, k)]
-            start += columns
+        c = system.reach(directions)[0]
+        sizes = [
+            np.einsum("lac,lac->c", d, times(system.levels(i).information, d))
+            for i, d in enumerate(directions)
+        ]
+        taken, start = (
+            system.inverse.solve(c, np.concatenate(sizes), min(300 * probing.tolerance, 1e-2))[1],
+            0,
+        )
+        for index, d in enumerate(directions):
+            k, span = d.shape[1], slice(start, start := start + d.shape[2])
+            if index == eliminated:
+                taken[span, span] -= c[:, span].T @ coupling.times(shrinks, c[:, span])
+            samples[index] += [
+                known[index] - taken[a : a + k, a : a + k] for a in range(span.start, span.stop, k)
+            ]
     return [np.array(found) for found in samples]
 
 

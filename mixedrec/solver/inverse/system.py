@@ -85,7 +85,7 @@ class Inverse(Protocol):
     def draw(self, noise: Array) -> Array:
         """Turn white noise (q, c) into noise with covariance Sigma."""
 
-    def trace_samples(self, system: System, probing: Probing | None) -> list[Array]:
+    def trace_samples(self, system: System, probing: Probing | None, earlier: Sequence[Array]) -> list[Array]:
         """Return, per factor, (samples, k, k) estimates of the summed diagonal blocks of Z'V^-1 Z."""
 
     def log_determinant_samples(self, system: System, probes: range, seed: int) -> Array:
@@ -139,11 +139,11 @@ class System:
         rest = 0.0 if self.inverse is None else self.inverse.log_determinant
         return None if rest is None else self.first.log_determinant + rest
 
-    def trace_samples(self, probing: Probing | None) -> list[Array]:
+    def trace_samples(self, probing: Probing | None, earlier: Sequence[Array] = ()) -> list[Array]:
         """Return, per factor, (samples, k, k) estimates of the summed blocks of Z'V^-1 Z; one if exact."""
         if self.inverse is None:
             return [self.first.information.sum(axis=0, keepdims=True)]
-        return self.inverse.trace_samples(self, probing)[: len(self.problem.factors)]
+        return self.inverse.trace_samples(self, probing, earlier)[: len(self.problem.factors)]
 
     def solve_data(self, tolerance: float, from_rows: bool = False) -> tuple[Array, list[Array]]:
         """Return T'V^-1 T and the scores Z'V^-1 T. G times a score is the predicted effect."""
@@ -181,29 +181,35 @@ class System:
 
     def gram(self, directions: Sequence[Array], tolerance: float) -> Array:
         """Return D'Z'V^-1 Z D, where each column of D lies on one factor; columns go factor by factor."""
-        edges = list(accumulate((d.shape[2] for d in directions), initial=0))
-        spans = [slice(edges[i], edges[i + 1]) for i in range(len(directions))]
-        gram = np.zeros((edges[-1], edges[-1]))
-        at = self.problem.eliminated
-        for index, (d, span) in enumerate(zip(directions, spans, strict=True)):
+        gram, start = np.zeros((sum(d.shape[2] for d in directions),) * 2), 0
+        for index, d in enumerate(directions):
+            span = slice(start, start := start + d.shape[2])
             gram[span, span] = inner(d, times(self.levels(index).information, d))
         if self.inverse is None:
             return gram
-        coupling = self.coupling
-        own = spans[at] if at < len(spans) else slice(edges[-1], edges[-1])
+        c, left, others = self.reach(directions)
+        crossed = left.T @ c
+        gram[others] += crossed
+        crossed[:, others] = 0
+        gram[:, others] += crossed.T
+        return gram - self.inverse.solve(c, gram.diagonal(), tolerance)[1]
+
+    def reach(self, directions: Sequence[Array]) -> tuple[Array, Array, Codes]:
+        """Return what each direction d passes on to Zr: N'J'd on Z1, and H_off J'd on another factor.
+
+        Also return J'd for the columns on those other factors, and their numbers.
+        """
+        coupling, at = self.coupling, self.problem.eliminated
+        edges = list(accumulate((d.shape[2] for d in directions), initial=0))
+        own = slice(edges[at], edges[min(at + 1, len(directions))])
         others = np.r_[0 : own.start, own.stop : edges[-1]]
-        c = np.empty((coupling.size, edges[-1]))
+        c, left, column = np.empty((coupling.size, edges[-1])), np.zeros((coupling.size, len(others))), 0
         if own.stop > own.start:
             c[:, own] = coupling.backward(times(self.first.damp.mT, directions[at]))
         if len(others):
-            left = np.zeros((coupling.size, len(others)))
-            column = 0
             for index, levels, span in zip(coupling.rest, self.rest, coupling.spans, strict=True):
                 width = directions[index].shape[2]
                 left[span, column : column + width] = flat(times(levels.damp.mT, directions[index]))
                 column += width
             c[:, others] = self.off_diagonal(left)
-            crossed = left.T @ c
-            gram[others] += crossed
-            gram[own, others] += crossed[:, own].T
-        return gram - self.inverse.solve(c, gram.diagonal(), tolerance)[1]
+        return c, left, others

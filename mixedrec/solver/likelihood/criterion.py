@@ -97,7 +97,7 @@ class Point:
 
     @cached_property
     def information(self) -> Array:
-        products = self.solution.rough_products
+        products = self.solution.products
         if self.criterion.held_scale is None:
             h = self.problem.parameters.contract(self.solution.squares)
             products = products - h[:, None] * h / self.solution.penalised_rss

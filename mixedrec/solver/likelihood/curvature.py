@@ -10,14 +10,18 @@ derivative of the traces that every evaluation yields, so differences give it wi
 
 from __future__ import annotations
 
+from itertools import chain
+
 import numpy as np
 
 from mixedrec.solver.likelihood.criterion import Point
-from mixedrec.solver.likelihood.newton import Chart
+from mixedrec.solver.likelihood.newton import Chart, errors_from_zero
 from mixedrec.solver.parallel.threads import blas_threads
 from mixedrec.solver.rows import Array
 
 _SECOND_ORDER_ROWS = 5000
+# For a variance this many standard errors from zero, W / s is within a few percent of F, as probes would be.
+_ERRORS_FOR_AVERAGE = 20.0
 
 
 def expected_information(point: Point) -> Array:
@@ -35,13 +39,19 @@ def expected_information(point: Point) -> Array:
         step, weights = 5e-4, [-1.5, 2.0, -0.5]
     else:
         step, weights = 2e-5, [-1.0, 1.0]
+    moves = parameters.pack(directions)
     with blas_threads(False):
-        changes = [
-            weights[0] * point.traces
-            + sum(w * criterion(point.relative + i * step * d).traces for i, w in enumerate(weights) if i)
-            for d in directions
-        ]
-    information = np.linalg.solve(parameters.pack(directions), parameters.contract(np.array(changes))) / -step
+        changes = np.zeros_like(moves)
+        certain = np.zeros(len(moves), dtype=bool)
+        if criterion.probing is not None:
+            far = errors_from_zero(point, parameters) > _ERRORS_FOR_AVERAGE
+            certain = far[parameters.rows] & far[parameters.columns]
+            changes[certain] = moves[certain] @ point.solution.products / point.scale
+        for row in np.flatnonzero(~certain):
+            moved = (criterion(point.relative + i * step * directions[row]) for i in range(1, len(weights)))
+            traces = np.tensordot(weights, [own.traces for own in chain([point], moved)], 1)
+            changes[row] = parameters.contract(traces) / -step
+    information = np.linalg.solve(moves, changes)
     return (information + information.T) / 2
 
 
@@ -51,8 +61,7 @@ def variance_covariance(point: Point, expected: Array) -> Array:
     As in lmerTest, the Hessian is taken in Cholesky factors, so a variance at zero counts as known.
     """
     parameters, scale = point.problem.parameters, point.scale
-    probing = point.criterion.probing
-    products = point.solution.products_within(0.0 if probing is None else 1e-4)
+    products = point.solution.products
     chart = Chart.at(point, parameters)
     hessian = np.empty((parameters.size + 1,) * 2)
     hessian[:-1, :-1] = chart.jacobian.T @ (2 * products / scale - expected) @ chart.jacobian + chart.bending

@@ -12,7 +12,7 @@ from functools import cached_property
 import numpy as np
 from scipy.linalg import lapack
 
-from mixedrec.solver.inverse.bordered import exact_inverse
+from mixedrec.solver.inverse.choice import exact_inverse
 from mixedrec.solver.inverse.iterative import IterativeInverse
 from mixedrec.solver.inverse.system import Probing, System
 from mixedrec.solver.linalg.blocks import inner, outer_sum, times_shared
@@ -69,7 +69,12 @@ class Solution:
     def trace_samples(self, probing: Probing | None) -> list[Array]:
         """Return, per factor, (samples, k, k) estimates of the summed blocks of Z'V^-1 Z; one if exact."""
         if probing not in self._trace_samples:
-            self._trace_samples[probing] = self.system.trace_samples(probing)
+            alike = [
+                found
+                for own, found in self._trace_samples.items()
+                if own and probing and own.seed == probing.seed
+            ]
+            self._trace_samples[probing] = self.system.trace_samples(probing, alike[-1] if alike else ())
         return self._trace_samples[probing]
 
     @cached_property
@@ -84,13 +89,9 @@ class Solution:
         """The sums of a_l a_l' over each factor's levels."""
         return self.problem.parameters.join([outer_sum(a, a) for a in self.residual_scores])
 
-    def products_within(self, tolerance: float) -> Array:
-        """Return a'E_i Z'PZ E_j a, which is half the second derivative of r in theta."""
+    @cached_property
+    def products(self) -> Array:
+        """a'E_i Z'PZ E_j a, which is half the second derivative of r in theta. Iterative to 1e-4."""
         directions = self.problem.parameters.directions(self.residual_scores)
         fixed = np.concatenate([inner(d, u) for d, u in zip(directions, self.fixed_scores, strict=True)])
-        return self.system.gram(directions, tolerance) - fixed @ fixed.T
-
-    @cached_property
-    def rough_products(self) -> Array:
-        """`products_within` as closely as the direction of a Newton step needs them."""
-        return self.products_within(min(1000 * self.tolerance, 3e-2))
+        return self.system.gram(directions, min(1000 * self.tolerance, 3e-2)) - fixed @ fixed.T

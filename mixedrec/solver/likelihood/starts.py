@@ -22,6 +22,8 @@ _SCAN_POINTS = 24
 _MOST_LEVELS_SCANNED = 2000
 # A scan holds the other variances, so a dip this far above the optimum's deviance may yet end below it.
 _RIVAL_REACH = 10.0
+# With several factors, a scan may find the optimum's own dip a little aside, and this much too low.
+_MISPLACED = -2.0
 
 
 def moment_start(problem: Problem) -> Array:
@@ -55,12 +57,14 @@ def other_starts(point: Point, widely: bool, doubtful: bool) -> Iterator[Array]:
         for index in range(span.start, span.stop):
             changes, rise = _scan(point, factor, axes[span, index], values[index])
             dips = np.flatnonzero(np.diff(np.sign(np.diff(rise, prepend=np.inf, append=np.inf))) == 2)
-            own = abs(dips - np.flatnonzero(changes == 0)[0]) <= 1
-            for dip in dips[(rise[dips] < _RIVAL_REACH) & ~own]:
+            at = int(np.flatnonzero(changes == 0)[0])
+            for dip in dips[rise[dips] < _RIVAL_REACH]:
+                if rise[min(at, dip) : max(at, dip) + 1].max() <= 0 and rise[dip] > _MISPLACED:
+                    continue  # the optimum's own dip
                 doubtful = True
                 yield point.relative + 0.999 * changes[dip] * np.outer(axes[:, index], axes[:, index])
-            # With more factors the scan is rough: its one dip may be misplaced, or one at zero may not show.
-            doubtful |= rise.min() < -2 or (certainty[index] > 0.5 and rise[0] < 0.25)
+            # A rough scan may hide a dip at zero.
+            doubtful |= certainty[index] > 0.5 and rise[0] < 0.25
     if not widely:
         return
     doubtful |= min(factor.n_levels for factor in problem.factors) < _FEW_LEVELS

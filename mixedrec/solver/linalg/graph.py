@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse.csgraph import connected_components
+from scipy.sparse.csgraph import breadth_first_order, connected_components
 
 from mixedrec.solver.rows import Codes
 
@@ -24,6 +24,16 @@ def label_nodes(left: Codes, right: Codes, n_nodes: int, right_start: int = 0) -
     outside = labels != np.bincount(labels).argmax()
     apart = np.flatnonzero(outside[left] | outside[right_start:][right])
     return label(labels[left[apart]], labels[right_start:][right[apart]])[labels]
+
+
+def reach_from(start: int | np.integer, left: Codes, right: Codes, n_nodes: int) -> tuple[Codes, int]:
+    """Return the nodes that the edges join to ``start``, and the steps to the farthest."""
+    graph = sparse.coo_array((np.ones(len(left)), (left, right)), shape=(n_nodes, n_nodes))
+    reached, parents = breadth_first_order(graph, start, directed=False)
+    node, depth = reached[-1], 0
+    while (node := parents[node]) >= 0:
+        depth += 1
+    return reached, depth
 
 
 def components(first: Codes, second: Codes, sizes: Sequence[int]) -> Codes:

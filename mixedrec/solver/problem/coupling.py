@@ -21,8 +21,6 @@ from mixedrec.solver.problem.pairs import Pairs, Pattern, cross, cross_several, 
 from mixedrec.solver.problem.scaling import Scaling
 from mixedrec.solver.rows import Array, Codes, Factor, FactorRows, Membership, Rows, entries
 
-_PAIRS_PER_PIECE = 2**16
-
 
 @dataclass(frozen=True, kw_only=True)
 class SortedRows(Rows):
@@ -103,6 +101,10 @@ class Coupling:
     def diagonal(self, shrink: Array) -> list[Array]:
         """Return the per-level diagonal blocks of N'KN for each factor."""
         return self.shards.sum(_diagonal, each=self._each(shrink))
+
+    def forward_diagonal(self, stacks: Sequence[Array]) -> Array:
+        """Return the diagonal blocks of N K N', for a block-diagonal K on Zr."""
+        return np.concatenate(self.shards.map(_forward_diagonal, stacks))
 
     def lookup(self, rows: Codes, columns: Codes) -> Array:
         """Return N[rows, columns], entry by entry."""
@@ -244,22 +246,13 @@ def _through(shard: Shard, shrink: Array, v: Array) -> Array:
 
 
 def _diagonal(shard: Shard, shrink: Array) -> list[Array]:
-    blocks = []
-    for part in shard.parts:
-        if part.summed is None:
-            blocks.append((part.squared @ shrink.ravel())[:, None, None])
-            continue
-        data, owners, levels = part.blocks
-        k = data.shape[2]
-        total = np.zeros((k, k, part.matrix.shape[1] // k))
-        for start in range(0, len(owners), _PAIRS_PER_PIECE):
-            piece = slice(start, start + _PAIRS_PER_PIECE)
-            own = shrink.transpose(1, 2, 0).take(owners[piece], axis=2).transpose(2, 0, 1)
-            products = times(data[piece].mT, times(own, data[piece]))
-            for a, b in np.ndindex(k, k):
-                total[a, b] += np.bincount(levels[piece], products[:, a, b], total.shape[2])
-        blocks.append(total.transpose(2, 0, 1))
-    return blocks
+    return [part.sandwich(shrink, onto_left=False) for part in shard.parts]
+
+
+def _forward_diagonal(shard: Shard, stacks: Sequence[Array]) -> Array:
+    return np.sum(
+        [part.sandwich(own, onto_left=True) for part, own in zip(shard.parts, stacks, strict=True)], axis=0
+    )
 
 
 def _squared_margins(shard: Shard, at: int) -> tuple[Array, Array]:

@@ -3,7 +3,9 @@
 H is block diagonal over the connected parts of the design, so a nested model has many small blocks and a
 crossed one a single large block. All lie in one flat array, grouped by size: entry (i, j) is at
 ``row_start[i] + position[j]``. Where a few columns tie small blocks together, they form a border, and their
-entries follow as one strip. An eliminated level touches few columns, and is then scattered entry by
+entries follow as one strip. A long, thin design is stored as stretches of a band instead.
+
+An eliminated level touches few columns, and is then scattered entry by
 entry with others of like degree, or many, and is then a dense row for BLAS.
 
 The `Layout` holds places alone, so that it serves any weights. A `Filling` holds the values.
@@ -19,6 +21,7 @@ import numpy as np
 from scipy import sparse
 
 from mixedrec.solver.linalg.graph import label_nodes
+from mixedrec.solver.problem.band import find_stretches
 from mixedrec.solver.problem.border import split_off_border
 from mixedrec.solver.problem.coupling import Coupling
 from mixedrec.solver.rows import Array, Codes
@@ -27,8 +30,10 @@ ALWAYS_ONE_BLOCK = 48
 # Rough seconds per operation. Only their ratios, and the budget of solver="auto", rest on them.
 SECONDS_PER_FLOP = 1e-11
 _SECONDS_PER_SCATTER = 6e-9
+_SECONDS_PER_STRETCH, _FLOPS_PER_STRETCH = 6e-5, 12
 _SMALLEST_DENSE = 96
 _CELLS_PER_BUCKET = 2**17
+_KEPT_CELLS = 2**21
 _CELLS_PER_PANEL = 2**21
 _DEGREE_STEP = 1.12
 _WORTH_A_BORDER = 0.004
@@ -44,6 +49,20 @@ class Group:
 
     def view(self, storage: Array) -> Array:
         return storage[self.cells].reshape(*self.columns.shape, -1)
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """A row of blocks of a banded H: its place, its columns of Zr, and the width of the one before."""
+
+    cells: slice
+    columns: Codes
+    before: int
+
+    def view(self, storage: Array) -> tuple[Array, Array, Array]:
+        """Return the blocks before, on and after the diagonal."""
+        rows, end = storage[self.cells].reshape(len(self.columns), -1), self.before + len(self.columns)
+        return rows[:, : self.before], rows[:, self.before : end], rows[:, end:]
 
 
 @dataclass(frozen=True)
@@ -79,11 +98,8 @@ class Layout:
             for span, shape in zip(coupling.spans, coupling.shapes, strict=True)
         ]
         self._place(self._components())
-        if self.seconds > _WORTH_A_BORDER and (labels := self._bordered_blocks()) is not None:
-            plain, seconds = self.block, self.seconds
-            self._place(labels)
-            if self.seconds > seconds / 2:
-                self._place(plain)
+        if self.seconds > _WORTH_A_BORDER and (graph := self._sparse_graph()) is not None:
+            self._split_large_blocks(graph)
 
     def _place(self, block: Codes) -> None:
         """Lay out the storage, given each column's block: -1 for the border."""
@@ -96,7 +112,8 @@ class Layout:
         self.position[self.border] = np.arange(len(self.border))
         self._strip_start = int(sizes.sum())
         self.n_cells = self._strip_start + self.size * len(self.border)
-        self.groups = []
+        self.groups: list[Group] = []
+        self.stretches: list[Stretch] = []
         for columns in np.split(order, np.flatnonzero(np.diff(sizes)) + 1):
             size, start = self.block_size[columns[0]], self.row_start[columns[0]]
             self.groups.append(Group(slice(start, start + len(columns) * size), columns.reshape(-1, size)))
@@ -111,19 +128,59 @@ class Layout:
         flops = float(sizes @ (sizes * 1.0)) + 6.0 * self.size * len(self.border) ** 2
         self.seconds = SECONDS_PER_FLOP * flops + np.where(self.dense, dense, scattered).sum()
 
-    def _bordered_blocks(self) -> Codes | None:
+    def _split_large_blocks(self, graph: sparse.csr_array) -> None:
+        """Take stretches or a border, whichever is quicker, if that halves the time."""
+        plain, seconds = self.block, self.seconds
+        scattering = _SECONDS_PER_SCATTER * float((self.degree * 1.0) @ self.degree)
+        order, edges, banded = plain, plain, np.inf
+        if graph.shape[0] == self.size:  # no slopes
+            order, edges = find_stretches(graph)
+            flops = _FLOPS_PER_STRETCH * float((np.diff(edges) ** 3.0).sum())
+            banded = scattering + SECONDS_PER_FLOP * flops + _SECONDS_PER_STRETCH * len(edges)
+        if banded > 3 * scattering and (labels := self._bordered_blocks(graph)) is not None:
+            self._place(labels)
+        if banded < min(self.seconds, seconds / 2):
+            self._place_stretches(order, edges, banded)
+        elif seconds / 2 < self.seconds and len(self.border):
+            self._place(plain)
+
+    def _place_stretches(self, order: Codes, edges: Codes, seconds: float) -> None:
+        """Store each stretch's rows over its own columns and those of its two neighbours."""
+        sizes, wide = np.diff(edges), np.concatenate([edges[:1], edges, edges[-1:]])
+        lefts, widths = wide[:-3], wide[3:] - wide[:-3]
+        starts, stretch = np.cumsum(sizes * widths) - sizes * widths, np.arange(len(sizes)).repeat(sizes)
+        self.block[order], self.position[order] = stretch, np.arange(self.size)
+        self.row_start[order] = (starts - lefts)[stretch] + (np.arange(self.size) - edges[stretch]) * widths[
+            stretch
+        ]
+        self.stretches = [
+            Stretch(slice(start, start + (b - a) * width), order[a:b], a - left)
+            for start, a, b, left, width in zip(starts, edges, edges[1:], lefts, widths, strict=False)
+        ]
+        self.groups, self.border, self.dense = [], self.border[:0], np.zeros_like(self.dense)
+        self.n_cells, self.largest_block, self.seconds = int(sizes @ widths), int(sizes.max()), seconds
+
+    def _sparse_graph(self) -> sparse.csr_array | None:
+        """Return which levels of Zr have an entry of H between them, unless most do."""
         n_links = 0 if self._links is None else self._links.shape[1]
         if (self.degree * 1.0) @ self.degree + n_links > _SPARSE_PRODUCTS * self.size:
             return None
-        widths = np.concatenate([np.full(len(c), c.shape[1]) for c in self.level_columns])
-        level = np.arange(len(widths)).repeat(widths)
+        level = self._level_of_column()
+        n_levels = int(level[-1]) + 1
         pattern = np.ones(len(self._indices)), level[self._indices], self._indptr
-        rows = sparse.csr_array(pattern, (len(self._indptr) - 1, len(widths)))[:: self.width]
+        rows = sparse.csr_array(pattern, (len(self._indptr) - 1, n_levels))[:: self.width]
         graph = rows.T @ rows
         if self._links is not None:
             graph += sparse.csc_array((np.ones(n_links), level[self._links]), graph.shape)
-        blocks = split_off_border(graph.T)
-        return None if blocks is None else blocks[level]
+        return (graph + sparse.eye_array(n_levels, format="csc")).T
+
+    def _level_of_column(self) -> Codes:
+        widths = np.concatenate([np.full(len(c), c.shape[1]) for c in self.level_columns])
+        return np.arange(len(widths)).repeat(widths)
+
+    def _bordered_blocks(self, graph: sparse.csr_array) -> Codes | None:
+        blocks = split_off_border(graph)
+        return None if blocks is None else blocks[self._level_of_column()]
 
     def _components(self) -> Codes:
         if self.size <= ALWAYS_ONE_BLOCK:
@@ -172,9 +229,10 @@ class Layout:
             return []
         few = len(levels) * int(degree.max()) ** 2 < _CELLS_PER_BUCKET // 4
         rank = np.zeros(len(levels)) if few else np.floor(np.log(degree) / np.log(_DEGREE_STEP))
-        return [bucket for alike in _group_by(levels, rank) for bucket in self._buckets(alike)]
+        keep = len(self.border) > 0 or (degree * 1.0) @ degree < _KEPT_CELLS
+        return [bucket for alike in _group_by(levels, rank) for bucket in self._buckets(alike, keep)]
 
-    def _buckets(self, alike: Codes) -> Iterator[Bucket]:
+    def _buckets(self, alike: Codes, keep: bool) -> Iterator[Bucket]:
         slots = np.arange(self.degree[alike].max())
         step = max(_CELLS_PER_BUCKET // len(slots) ** 2, 1)
         for levels in np.split(alike, range(step, len(alike), step)):
@@ -182,7 +240,7 @@ class Layout:
             at = self._indptr[self.rows_of(levels)][:, :, None] + slots * real
             columns = self._indices[at[:, 0]]
             cells: Callable[[], Codes] = partial(self.cell, columns[:, :, None], columns[:, None, :])
-            if len(self.border):  # these are few, and slower to work out
+            if keep:  # they are few, and slower to work out than to hold
                 cells = partial(np.asarray, cells())
             yield Bucket(levels, at, real, cells)
 
@@ -219,40 +277,6 @@ class Layout:
     def rows_of(self, levels: Codes) -> Codes:
         """Return the rows of N that belong to some eliminated levels, (levels, k)."""
         return levels[:, None] * self.width + np.arange(self.width)
-
-
-class Filling:
-    """N and the links at one set of weights, as the exact solver reads them."""
-
-    def __init__(self, coupling: Coupling, layout: Layout | None) -> None:
-        self.matrix, self.links = coupling.gather()
-        self.layout = layout or Layout(coupling, self.matrix, self.links)
-
-    @cached_property
-    def link_cells(self) -> Codes:
-        assert self.links is not None
-        return self.layout.cell(*self.links.coords)
-
-    @cached_property
-    def buckets(self) -> list[tuple[Bucket, Array]]:
-        """Each bucket with its values (levels, k, d), padded with zeros."""
-        return [(bucket, self.matrix.data[bucket.places] * bucket.real) for bucket in self.layout.buckets]
-
-    @cached_property
-    def panels(self) -> list[tuple[Panel, sparse.csr_array]]:
-        """Each panel with its rows of N, in the columns of its block."""
-        layout, found = self.layout, []
-        for panel in layout.panels:
-            rows = self.matrix[layout.rows_of(panel.levels).ravel()]
-            arrays = rows.data, layout.position[rows.indices], rows.indptr
-            found.append((panel, sparse.csr_array(arrays, (rows.shape[0], panel.size))))
-        return found
-
-    @cached_property
-    def sparse_rows(self) -> tuple[Codes, sparse.csr_array]:
-        """The eliminated levels that are in no panel, and their rows of N."""
-        levels = np.flatnonzero(~self.layout.dense)
-        return levels, self.matrix[self.layout.rows_of(levels).ravel()]
 
 
 def _group_by(items: Codes, labels: np.ndarray) -> list[Codes]:

@@ -9,8 +9,10 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from mixedrec.solver.linalg.blocks import by_level
+from mixedrec.solver.linalg.blocks import by_level, times
 from mixedrec.solver.rows import Array, Codes, FactorRows, Membership, entries
+
+_PAIRS_PER_PIECE = 2**15
 
 
 @dataclass(frozen=True)
@@ -96,6 +98,25 @@ class Pairs:
         assert self.summed is not None
         data, pattern = self.summed
         return by_level(data), np.arange(pattern.shape[0]).repeat(np.diff(pattern.indptr)), pattern.indices
+
+    def sandwich(self, stack: Array, onto_left: bool) -> Array:
+        """With M the matrix and K block diagonal, return the diagonal blocks of M K M', or else of M'K M."""
+        if self.summed is None:
+            return ((self.squared.T if onto_left else self.squared) @ stack.ravel())[:, None, None]
+        data, sources, targets = self.blocks
+        if onto_left:
+            data, sources, targets = data.mT, targets, sources
+        k = data.shape[2]
+        total = np.zeros((k, k, self.matrix.shape[not onto_left] // k))
+        for start in range(0, len(sources), _PAIRS_PER_PIECE):
+            piece = slice(start, start + _PAIRS_PER_PIECE)
+            own = stack.transpose(1, 2, 0).take(sources[piece], axis=2).transpose(2, 0, 1)
+            products, places = times(data[piece].mT, times(own, data[piece])), targets[piece].astype(np.intp)
+            for a, b in zip(*np.tril_indices(k), strict=True):
+                np.add.at(total[a, b], places, products[:, a, b])
+        for a, b in zip(*np.tril_indices(k, -1), strict=True):
+            total[b, a] = total[a, b]
+        return total.transpose(2, 0, 1)
 
 
 def pattern_of(

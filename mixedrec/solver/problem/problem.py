@@ -13,7 +13,8 @@ import numpy as np
 from mixedrec.solver.parallel.shards import LocalRows, PlacedRows, RowShards, Shards
 from mixedrec.solver.problem import sums
 from mixedrec.solver.problem.coupling import Coupling, SortedRows, sort_rows
-from mixedrec.solver.problem.layout import Filling, Layout
+from mixedrec.solver.problem.filling import Filling
+from mixedrec.solver.problem.layout import Layout
 from mixedrec.solver.problem.parameters import parameters_for
 from mixedrec.solver.problem.scaling import Scaling, find_scaling
 from mixedrec.solver.problem.sums import Sums, find_sums

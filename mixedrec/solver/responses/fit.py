@@ -180,9 +180,7 @@ class _Run:
         """Return the optimum before its last step, and the likelihood without probes."""
         problem = self.sweeper.problem
         if self.solver == "exact" or len(problem.all_factors) == 1:
-            schedule = Accuracy(
-                Stage(None, accuracy.CLOSE_FOR_A_REFIT if self.quick else accuracy.ONE_CHEAP_STEP)
-            )
+            schedule = Accuracy(Stage(None, accuracy.CLOSE_FOR_A_REFIT))
             return self._descend(start, schedule)
         probed = accuracy.iterative_schedule(problem, self.seed)
         passing = accuracy.by_messages(problem, self.seed, self.quick)

@@ -195,7 +195,7 @@ class NoisePoint:
         fixed, directions = with_data[:, :-1], problem.parameters.directions(solution.residual_scores)
         parts = zip(directions, scores, solution.fixed_scores, strict=False)
         crossed = np.concatenate([inner(d, own) - inner(d, u) @ fixed.T for d, own, u in parts])
-        both = np.block([[solution.rough_products, crossed], [crossed.T, gram - fixed @ fixed.T]])
+        both = np.block([[solution.products, crossed], [crossed.T, gram - fixed @ fixed.T]])
         h = np.concatenate([problem.parameters.contract(solution.squares), with_data[:, -1]])
         return np.block([[both, h[:, None]], [h, solution.penalised_rss]]) / self.held.scale
 

@@ -128,7 +128,7 @@ class Sweeper:
     def _evaluate(self, vector: Array, probing: Probing | None, near: Settled | None) -> Settled:
         sweep = self.sweep(vector, probing)
         if near is None:
-            information = block_diag(sweep.solution.rough_products, sweep.extra_information)
+            information = block_diag(sweep.solution.products, sweep.extra_information)
         return Settled(
             vector, sweep.gradient, near.information if near else information, sweep.solution.beta, []
         )
