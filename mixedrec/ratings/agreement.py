@@ -157,6 +157,8 @@ def reliability(
     if isinstance(fit, pd.DataFrame):
         fit, target, rater = fit_of_table(fit, target, rater)
     record, design = as_fitted(fit, "Reliability").record, fit.design
+    if record.taste:
+        raise MixedrecError("An ICC counts taste as disagreement, so fit with mr.mixedlm and not mr.latent.")
     if sloped := [factor.name for factor in record.spec.random if not is_intercept(factor)]:
         raise MixedrecError(f"An ICC needs random intercepts only, and {sloped[0]} has a random slope.")
     target, rater = target_and_rater(design, record, target, rater)

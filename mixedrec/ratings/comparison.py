@@ -32,7 +32,7 @@ from mixedrec.ratings.scores import CrossValidation
 from mixedrec.ratings.splits import Split, make_split
 
 METHOD_NAMES = {"mean": "Mean only", "moments": "Moments", "ols": "Least squares", "ml": "ML", "reml": "REML"}
-METHOD_NAMES["glmm"] = "GLMM"
+METHOD_NAMES |= {"glmm": "GLMM", "latent": "Latent factors"}
 _MOST_ROWS_FOR_FOLDS = 500_000
 
 

@@ -193,6 +193,9 @@ def _variances(model: _Model, digits: int) -> dict[str, str]:
                 size = np.sqrt(variances[i]) * np.sqrt(variances[j])
                 label = f"Correlation, {factor.name}: {matrix.index[i]}, {matrix.index[j]}"
                 cells[label] = f"{matrix.iloc[i, j] / size:z.{digits}f}" if size else words.MISSING
+    if model.fitted is not None and (taste := model.fitted.record.taste):
+        cells["Variance, taste: explained"] = _decimals(taste.explained, digits)
+        cells["Variance, taste: unresolved"] = _decimals(taste.unresolved, digits)
     # A generalized model's residual variance follows from its family, and is no estimate.
     return (
         cells

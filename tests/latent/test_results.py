@@ -33,6 +33,7 @@ def test_unseen_levels_are_as_uncertain_as_the_population(fit, train):
 def test_the_summary_gives_the_share_of_taste(fit, train):
     share = float(str(fit.summary()).split("Taste explains ")[1].split("%")[0]) / 100
     assert share == pytest.approx(train.term.var() / train.rating.var(), abs=0.06)
+    assert f"taste: explained | {fit.taste_variance:.3f}" in str(mr.table([fit]))
 
 
 def test_a_loaded_model_is_the_same_whatever_the_sweeps(fit, train, tmp_path):
@@ -125,6 +126,7 @@ def test_questions_that_have_no_answer_are_refused(fit, train):
     for ask, message in [
         (lambda: mr.similar(fit, 999), "no item 999"),
         (lambda: mr.similar(additive, 1), "mr.latent"),
+        (lambda: mr.reliability(fit), "mr.mixedlm"),
         (lambda: additive.factors("item"), "mr.latent"),
         (lambda: mr.latent(F, train).fit(sweeps=3), "sweeps must be"),
     ]:

@@ -55,8 +55,8 @@ class Chain:
         self.shares = [(side.counts / len(y)).astype(np.float32) for side in sides]
         self.beta, self.tau = np.zeros(len(x)), 1.0
         self.draws = [_START_SD * rng.standard_normal((len(s.counts), rank + 1), np.float32) for s in sides]
-        for own, start in zip(self.draws, biases, strict=True):
-            own[:, 0] += start
+        for vectors, start in zip(self.draws, biases, strict=True):
+            vectors[:, 0] += start
         self.means = [own.copy() for own in self.draws]
         self.doubts = [np.zeros(len(own)) for own in self.draws]
 
