@@ -6,11 +6,12 @@ peers="$(cd "$(dirname "$0")" && pwd)/.peers"
 
 if [ -z "${RSCRIPT:-}" ] && [ ! -x "$peers/r/bin/Rscript" ]; then
     conda="$(command -v micromamba || command -v mamba || command -v conda)" || {
-        echo "Install micromamba, or set RSCRIPT to an R that has lme4, lmerTest and jsonlite." >&2
+        echo "Install micromamba, or set RSCRIPT to an R that has lme4, lmerTest, glmmTMB, ordinal and jsonlite." >&2
         exit 1
     }
     "$conda" create --yes --prefix "$peers/r" --override-channels --channel conda-forge \
-        r-lme4 r-lmertest r-pbkrtest r-emmeans r-jsonlite
+        r-lme4 r-lmertest r-pbkrtest r-emmeans r-glmmtmb r-ordinal r-nlme r-jsonlite
 fi
-"${PYTHON:-python}" -m pip install --quiet --upgrade --target "$peers/python" gpboost mixedlm scikit-surprise myfm cmfrec
+"${PYTHON:-python}" -m pip install --quiet --upgrade --target "$peers/python" \
+    gpboost mixedlm glmm scikit-surprise myfm cmfrec choix evalica myfm cmfrec
 exec "$@"

@@ -18,7 +18,7 @@ from benchmarks.workloads import CACHE, WORKLOADS
 
 FOLDER = Path(__file__).parent
 PEERS = FOLDER / ".peers"
-R_TOOLS = ("lme4", "lmerTest")
+R_TOOLS = ("lme4", "lmerTest", "glmmTMB", "ordinal")
 
 
 class Job(NamedTuple):
@@ -39,7 +39,7 @@ class Job(NamedTuple):
         return self.tool != "mixedrec"
 
 
-def _rscript() -> str:
+def rscript() -> str:
     installed = PEERS / "r" / "bin" / "Rscript"
     return os.environ.get("RSCRIPT") or (str(installed) if installed.exists() else "Rscript")
 
@@ -55,8 +55,8 @@ def prepare(job: Job) -> None:
 def _command(job: Job) -> list[str]:
     if job.tool not in R_TOOLS:
         return [sys.executable, "-m", "benchmarks.worker", *job]
-    data, formula = str(CACHE / job.file), WORKLOADS[job.workload].formula
-    return [_rscript(), str(FOLDER / "worker.R"), job.tool, job.task, data, formula]
+    data, workload = str(CACHE / job.file), WORKLOADS[job.workload]
+    return [rscript(), str(FOLDER / "worker.R"), job.tool, job.task, data, workload.formula, workload.family]
 
 
 def measure(job: Job, timeout: float) -> dict[str, Any]:
@@ -98,17 +98,17 @@ def measure(job: Job, timeout: float) -> dict[str, Any]:
 
 def _versions() -> dict[str, str]:
     versions = {"Python": platform.python_version()}
-    for name in ("mixedrec", "numpy", "scipy", "pandas", "dask"):
+    for name in ("mixedrec", "numpy", "scipy", "pandas", "numba", "dask"):
         with contextlib.suppress(metadata.PackageNotFoundError):
             versions[name] = metadata.version(name)
-    for name in ("gpboost", "mixedlm", "scikit-surprise", "myfm", "cmfrec"):
+    for name in ("gpboost", "mixedlm", "glmm", "scikit-surprise", "myfm", "cmfrec"):
         if found := next(
             iter(metadata.distributions(name=name, path=[str(PEERS / "python"), *sys.path])), None
         ):
             versions[name] = found.version
-    script = 'cat(format(getRversion()), format(packageVersion("lme4")), format(packageVersion("lmerTest")))'
+    script = f"cat(format(getRversion()), sapply(c{R_TOOLS}, function(name) format(packageVersion(name))))"
     with contextlib.suppress(FileNotFoundError, subprocess.CalledProcessError):
-        printed = subprocess.check_output([_rscript(), "-e", script], text=True)
+        printed = subprocess.check_output([rscript(), "-e", script], text=True)
         versions |= zip(("R", *R_TOOLS), printed.split(), strict=True)
     return versions
 

@@ -1,5 +1,8 @@
 """mixedrec's timed tasks. Each takes a workload's name, does its set-up, and returns the part to time."""
 
+import os
+import subprocess
+import sys
 import tempfile
 from collections.abc import Callable
 from functools import cache, partial
@@ -49,6 +52,35 @@ def ml(name: str) -> Timed:
 def own_noise(name: str) -> Timed:
     data = load(name)
     return _call(lambda: mixedlm(WORKLOADS[name].formula, data, noise="~ (1 | user)").fit().noise_params)
+
+
+def _generalized(name: str, data: Any) -> dict[str, Any]:
+    result = mr.glmm(WORKLOADS[name].formula, data, family=WORKLOADS[name].family).fit()
+    _ = result.params, result.bse, result.varcorr
+    if not result.converged:
+        raise RuntimeError("the fit did not converge")
+    return {"llf": float(result.llf), "llf_se": float(result.llf_se), "solver": result.solver}
+
+
+def generalized(name: str) -> Timed:
+    _generalized("answers", WORKLOADS["answers"].make())  # loads the kernels, which `first_call` times
+    return partial(_generalized, name, load(name))
+
+
+def first_call(name: str, **environment: str) -> Timed:
+    """Start Python, import, read and fit, with the compiled kernels on disk."""
+    script = f"from benchmarks.ours import _generalized, load; _generalized({name!r}, load({name!r}))"
+    if not environment:
+        generalized(name)
+    return _call(subprocess.run, [sys.executable, "-c", script], env=os.environ | environment, check=True)
+
+
+def first_compile(name: str) -> Timed:
+    def timed() -> None:
+        with tempfile.TemporaryDirectory() as empty:
+            first_call(name, NUMBA_CACHE_DIR=empty)()
+
+    return timed
 
 
 def summary(name: str) -> Timed:

@@ -33,6 +33,40 @@ def mixedlm_fit(name: str) -> Timed:
     return lambda: {"llf": float(lmer(WORKLOADS[name].formula, data).logLik())}
 
 
+def gpboost_generalized(name: str) -> Timed:
+    from gpboost import GPModel
+
+    data = load(name)
+
+    def timed() -> dict[str, Any]:
+        model = GPModel(group_data=data[["user", "item"]], likelihood="bernoulli_logit")
+        model.fit(y=data["rating"].to_numpy(), X=np.ones((len(data), 1)))
+        model.get_cov_pars(), model.get_coef(std_err=True)
+        return {"llf": -float(model.get_current_neg_log_likelihood())}
+
+    return timed
+
+
+def mixedlm_generalized(name: str) -> Timed:
+    from mixedlm import families, glmer
+
+    data, workload = load(name), WORKLOADS[name]
+
+    def timed() -> dict[str, Any]:
+        fit = glmer(workload.formula, data, family=getattr(families, workload.family.title())())
+        fit.vcov()
+        return {"llf": float(fit.logLik())}
+
+    return timed
+
+
+def glmm_generalized(name: str) -> Timed:
+    from glmm import fit
+
+    data, workload = load(name), WORKLOADS[name]
+    return lambda: {"llf": float(fit(data, workload.formula, workload.family).loglik)}
+
+
 def pandas_means(name: str) -> Timed:
     data = load(name)
 

@@ -25,7 +25,7 @@ def markdown_table(rows: list[Row]) -> str:
     return "\n".join("| " + " | ".join(line[index] for index in used) + " |" for line in lines)
 
 
-def run(names: list[str], ours_only: bool, timeout: float) -> None:
+def run(names: list[str], ours_only: bool, timeout: float | None) -> None:
     measured: Measured = {}  # a job that two suites share runs once
     machine = None if ours_only else describe_machine()
     for name in names:
@@ -36,7 +36,7 @@ def run(names: list[str], ours_only: bool, timeout: float) -> None:
             if ours_only and job.is_peer:
                 measured[job.key] = results.get(name, {}).get("measurements", {}).get(job.key, {})
             else:
-                measured[job.key] = measure(job, timeout if job.is_peer else OUR_TIMEOUT)
+                measured[job.key] = measure(job, (timeout or suite.patience) if job.is_peer else OUR_TIMEOUT)
                 print(job.key, json.dumps(measured[job.key]), flush=True)
         print(f"\n{suite.title}\n{markdown_table(suite.rows(measured))}\n", flush=True)
         if not ours_only:
@@ -49,7 +49,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.run", description=__doc__)
     parser.add_argument("--only", nargs="+", choices=SUITES, default=list(SUITES), help="suites, in order")
     parser.add_argument("--ours-only", action="store_true", help="use the stored peer times; write nothing")
-    parser.add_argument("--timeout", type=float, default=200, help="seconds before a peer is stopped")
+    parser.add_argument(
+        "--timeout", type=float, help="seconds before a peer is stopped; each suite has a default"
+    )
     parser.add_argument("--prepare", action="store_true", help="only make and cache the data")
     args = parser.parse_args()
     if args.prepare:

@@ -16,6 +16,7 @@ LARGER = ("chem97", "egsingle", "insteval_service", "star", "maximal", "pairs")
 class Suite:
     title: str
     targets: list[Target]
+    patience: float = 200  # seconds before a peer is stopped
 
     @property
     def jobs(self) -> list[Job]:
@@ -43,6 +44,11 @@ def _gpboost(workload: str, faster: float | None, task: str = "fit") -> Speed:
 def _in_r(workload: str, what: str, tool: str, task: str, faster: float) -> Speed:
     job = ours(task, workload)
     return Speed(_work(workload, what), job, (Job(tool, task, workload),), faster, same_fit=job)
+
+
+def _generalized(workload: str, tools: list[str], faster: float) -> Speed:
+    against = tuple(Job(tool, "generalized", workload) for tool in tools)
+    return Speed(_work(workload, "fit"), ours("generalized", workload), against, faster)
 
 
 def _beside_fit(workload: str, what: str, task: str, within: float, fit: str = "fit") -> Speed:
@@ -184,6 +190,41 @@ SUITES = {
             _beside_fit("32m", "HTML report", "report", 10),
             Limit(_work("32m", "size of the report"), ours("report", "32m"), "megabytes", 5, unit="MB"),
         ],
+    ),
+    "likes": Suite(
+        "Likes and stars",
+        [
+            *(
+                _generalized(f"{w}_likes", *peer)
+                for w in REAL
+                for peer in ((["gpboost"], 5), (["glmmTMB"], 30))
+            ),
+            _generalized("1m_likes", ["gpboost"], 20),
+            _generalized("insteval_stars", ["ordinal"], 300),
+            _beside_fit("32m_stars", "fit, beside a Gaussian one", "generalized", 12),
+            _peak("32m_stars", 4, task="generalized"),
+        ],
+        patience=90,
+    ),
+    "generalized": Suite(
+        "Small generalized models",
+        [
+            *(
+                _generalized(w, ["lme4", "glmmTMB", "mixedlm", "glmm"], 2)
+                for w in ("verbagg", "grouseticks", "guimmun", "answers")
+            ),
+            *(
+                Limit(
+                    _work("verbagg", f"a new Python process, {what}"),
+                    ours(task, "verbagg"),
+                    "seconds",
+                    None,
+                    unit="s",
+                )
+                for task, what in (("first_compile", "compiling"), ("first_call", "already compiled"))
+            ),
+        ],
+        patience=7,
     ),
     "noise": Suite(
         "Unequal noise",

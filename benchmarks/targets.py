@@ -13,6 +13,9 @@ Measured = dict[str, dict[str, Any]]  # by Job.key
 
 NAMES = {
     ("gpboost", "ml"): "GPBoost",
+    ("gpboost", "generalized"): "GPBoost",
+    ("lme4", "generalized"): "glmer",
+    ("ordinal", "generalized"): "clmm",
     ("myfm", "taste"): "myFM",
     ("surprise", "taste"): "SVD++",
     ("pandas", "means"): "pandas group-by",

@@ -1,12 +1,21 @@
-# Take one measurement by the rules of worker.py: Rscript worker.R TOOL TASK CSV FORMULA OUTPUT
-arguments <- setNames(as.list(commandArgs(trailingOnly = TRUE)), c("tool", "task", "csv", "formula", "output"))
+# Take one measurement by the rules of worker.py: Rscript worker.R TOOL TASK CSV FORMULA FAMILY OUTPUT
+arguments <- setNames(as.list(commandArgs(trailingOnly = TRUE)), c("tool", "task", "csv", "formula", "family", "output"))
 suppressPackageStartupMessages(library(arguments$tool, character.only = TRUE))
 ratings <- read.csv(arguments$csv)
 model <- as.formula(arguments$formula)
 likelihood <- function(fit) list(llf = as.numeric(logLik(fit)))
 
 if (arguments$task %in% c("profile", "bootstrap")) fit <- lmer(model, ratings)
+if (arguments$family == "ordinal") ratings$rating <- ordered(ratings$rating)
 timed <- switch(arguments$task,
+  generalized = function() {
+    fit <- switch(arguments$tool,
+      lme4 = glmer(model, ratings, family = arguments$family),
+      glmmTMB = glmmTMB(model, ratings, family = arguments$family),
+      ordinal = clmm(model, data = ratings))
+    vcov(fit)
+    likelihood(fit)
+  },
   fit = function() likelihood(lmer(model, ratings)),
   summary = function() { fit <- lmer(model, ratings); capture.output(summary(fit)); likelihood(fit) },
   profile = function() { confint(fit, method = "profile"); list() },
