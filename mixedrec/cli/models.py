@@ -50,6 +50,8 @@ def _fit_by(method: str, source: Source, formula: str, data: Any) -> "Fit":
         return source.fit(formula, data, reml=method == "reml", notes=False)
     if source.solver != "auto":
         raise MixedrecError(f"--solver is for --method reml and ml, not {method}.")
+    if source.noise is not None:
+        raise MixedrecError(f"--noise is for --method reml and ml, not {method}.")
     estimator = moments if method == "moments" else ols
     return estimator(formula, data, weights=source.weights, eval_env=formula_names()).fit()
 
@@ -69,11 +71,13 @@ def _client(scheduler: str | None) -> AbstractContextManager:
 
 def _facts(fitted: "Fit", formula: str) -> dict[str, Any]:
     from mixedrec.estimators.generalized.predictions import DiscreteFitted
+    from mixedrec.estimators.kinds import as_fitted
 
     def number(value: float) -> float | None:
         return float(value) if math.isfinite(value) else None
 
     own = fitted.record.family_params if isinstance(fitted, DiscreteFitted) else {}
+    noise = as_fitted(fitted, "--noise").noise_params if fitted.spec.noise else {}
     return {
         "formula": formula,
         "method": fitted.method,
@@ -85,6 +89,7 @@ def _facts(fitted: "Fit", formula: str) -> dict[str, Any]:
         "scale": number(fitted.scale),
         "fe_params": {name: number(value) for name, value in fitted.fe_params.items()},
         "family_params": {name: number(value) for name, value in own.items()},
+        "noise_params": {name: number(value) for name, value in noise.items()},
         "varcorr": {name: matrix.to_numpy().tolist() for name, matrix in fitted.varcorr.items()},
         "converged": bool(fitted.facts.get("converged", True)),
     }

@@ -1,6 +1,7 @@
 """The commands that predict the rows of a file."""
 
 import re
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -128,7 +129,7 @@ def _rating_scale(spec: "Spec", observed: tuple[float, float] | None) -> tuple[f
     from mixedrec.data import role_of
     from mixedrec.formula.columns.matrix import used_columns
 
-    ids, others = _known_ids(spec), used_columns(spec.expressions[1:])
+    ids, others = _known_ids(spec), used_columns(replace(spec, noise=None).expressions[1:])
     named = any(role_of(name) == "rating" for name in spec.expressions[0].columns)
     crossed = {"user", "item"} <= set(map(role_of, ids)) or (len(ids) > 1 and set(others) <= set(ids))
     return observed if (named or crossed) and spec.response_coding.kind == "number" else None

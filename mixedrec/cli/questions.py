@@ -7,6 +7,7 @@ import click
 import mixedrec as mr
 from mixedrec.cli.output import check_output, csv_option, emit, note
 from mixedrec.cli.source import Source, bounds_option, formula_names, label_option, reads_ratings
+from mixedrec.errors import MixedrecError
 
 if TYPE_CHECKING:
     from mixedrec.estimators.tested import Tested
@@ -30,7 +31,7 @@ def _fit_for_ranking(source: Source, formula: str, data: Any) -> "Tested":
     from mixedrec.formula import parse
     from mixedrec.ratings.popularity import fit_for_ranking
 
-    if source.formula:
+    if source.formula or source.noise is not None:
         return source.fit(formula, data)
     item = parse(formula).grouping_columns[-1]
     found = fit_for_ranking(
@@ -56,6 +57,10 @@ def _fit_for_ranking(source: Source, formula: str, data: Any) -> "Tested":
 def report(source: Source, output: str, title: str | None, label: str | None, folds: int | None) -> None:
     """Fit every way that applies, cross-check, and write a report."""
     check_output(output, source.file)
+    if source.noise is not None:
+        raise MixedrecError(
+            "The report compares fits with equal noise. Leave out --noise, or use fit or rank."
+        )
     mr.report.check_path(output)
     formula, data = source.read(label, usual=["title"])
     options = {"title": title, "labels": label, "folds": folds, "source": source.credit}
@@ -78,7 +83,7 @@ def evaluate(source: Source, time: str | None, output: str | None, **options: An
 
     check_output(output, source.file)
     formula, data = source.read(time, usual=TIME_NAMES if options["by"] == "time" else ())
-    result = mr.cross_validate(formula, data, time=time, **options, **_options(source))
+    result = mr.cross_validate(formula, data, time=time, noise=source.noise, **options, **_options(source))
     for method, reason in result.skipped.items():
         note(f"{method} is left out. {reason}")
     emit(result.summary.rename_axis("method"), output)

@@ -38,6 +38,7 @@ _OPTIONS = (
     click.option("--link", metavar="NAME", help="logit (the default), probit or cloglog."),
     click.option("--order", metavar="A,B,C", callback=_names, help="Ordinal answers in words, lowest first."),
     click.option("--weights", metavar="COLUMN", help="Each row's precision."),
+    click.option("--noise", metavar="FORMULA", help="A model for the residual SD, such as '~ (1 | user)'."),
     click.option("--solver", type=click.Choice(["auto", "exact", "iterative"]), default="auto"),
     click.option("--seed", type=click.IntRange(0), default=0, help="Seeds all randomness."),
 )
@@ -80,6 +81,7 @@ class Source:
     link: str | None
     order: list[str] | None
     weights: str | None
+    noise: str | None
     solver: str
     seed: int
     reading: dict[str, Any]  # The options given for `read_ratings`.
@@ -109,7 +111,7 @@ class Source:
     ) -> tuple[str, Any]:
         """Return the formula and the data: the model's columns, and ``extra`` or else any ``usual`` one."""
         from mixedrec.data import example, find_roles, read_ratings
-        from mixedrec.formula import parse, quote, ratings_formula
+        from mixedrec.formula import parse, parse_noise, quote, ratings_formula
 
         if (self.file is None) == (self.example is None):
             raise MixedrecError("Give either a FILE of ratings, or --example movielens.")
@@ -130,9 +132,15 @@ class Source:
             coded = [n for n in parsed.variables if _only_in_c(quote(n), parsed.text)]
             ids = [*parsed.grouping_columns, *coded]
             rating = next((str(n) for n in parsed.variables[:1] if quote(n) == parsed.response), None)
+        of_noise: list[Any] = []
+        if self.noise is not None:
+            noise = parse_noise(self.noise)
+            of_noise = list(noise.variables[1:])
+            ids += [name for name in of_noise if name not in ids and _only_in_c(quote(name), noise.text)]
 
         def used(names: list[str]) -> list[str]:
             own = parsed.variables if parsed else find_roles(names, self.user, self.item, self.rating)
+            own = (*own, *(name for name in of_noise if name not in own))
             if not set(own) <= set(names):
                 return names  # so that the formula's own message can list them
             optional = (name for name in names if name.casefold() in usual)
@@ -167,7 +175,9 @@ class Source:
     def fit(self, formula: str, data: Any, reml: bool = True, notes: bool = True) -> "Tested":
         from mixedrec.estimators import glmm
 
-        model = glmm(formula, data, self.distribution, weights=self.weights, eval_env=formula_names())
+        model = glmm(
+            formula, data, self.distribution, weights=self.weights, noise=self.noise, eval_env=formula_names()
+        )
         fit = model.fit(
             reml=reml and self.distribution.name == "gaussian", solver=self.solver, seed=self.seed
         )
