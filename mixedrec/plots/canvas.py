@@ -21,7 +21,7 @@ BLUE, ORANGE, GREEN, RED, PURPLE, SKY = "#0072B2", "#E69F00", "#009E73", "#D55E0
 GREY, INK = "#737B85", "#1C2430"
 _SERIES = [(BLUE, "o"), (ORANGE, "s"), (GREEN, "^"), (PURPLE, "D"), (GREY, "v"), (SKY, "P"), (RED, "X")]
 _METHODS = {"reml": 0, "moments": 1, "least squares": 2, "ols": 2, "ml": 3, "mean": 4, "mean only": 4}
-_METHODS |= {"gaussian": 0, "glmm": 6}
+_METHODS["glmm"] = 6
 _WIDTH = 4.5
 
 # Users' text is never mathtext or TeX.

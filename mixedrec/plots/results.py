@@ -18,6 +18,7 @@ from mixedrec.ratings.factors import is_intercept
 from mixedrec.ratings.spread import variance_limits
 
 _FEWEST_IN_A_BIN = 20
+_BY_SCALE = {"reml": "As numbers", "glmm": "As categories"}
 
 
 def variances(comparison: Comparison | Fitted, *, ax: Axes | None = None) -> Figure:
@@ -86,8 +87,8 @@ def calibration(result: CrossValidation | Comparison, *, ax: Axes | None = None)
     for position, method in enumerate(models or methods):
         table = validation.calibration(method)
         table = table[table["n"] >= min(_FEWEST_IN_A_BIN, table["n"].median())]
-        name = "Gaussian" if method == "reml" and "glmm" in methods else METHOD_NAMES.get(method, method)
-        style, areas = canvas.style(name, position), 6 + 40 * (table["n"] / table["n"].max()) ** 0.5
+        name = (_BY_SCALE if {*_BY_SCALE} <= {*methods} else {}).get(method, METHOD_NAMES.get(method, method))
+        style, areas = canvas.style(method, position), 6 + 40 * (table["n"] / table["n"].max()) ** 0.5
         look = {"color": style["color"], "marker": style["marker"], "alpha": 0.7, "linewidths": 0}
         ax.scatter(table["predicted"], table["observed"], areas, label=name, **look)
         ends += [table["predicted"].min(), table["predicted"].max()]

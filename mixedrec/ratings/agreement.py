@@ -74,8 +74,7 @@ class Reliability:
     target, rater : str
         What is rated, and by whom. ``rater`` is None for a model without raters.
     latent : bool
-        Whether the ICCs are those of the latent score behind a discrete response. The responses
-        themselves are less reliable.
+        Whether the ICCs are those of the latent score behind a discrete response, not of the response.
     """
 
     table: pd.DataFrame

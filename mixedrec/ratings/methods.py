@@ -57,6 +57,8 @@ def why_not(method: str, design: Design) -> str | None:
         and (spec.offsets.width or not coding.values)
     ):
         return "It has no link, so it cannot fit counts, trials, or an offset on the link scale."
+    if method not in ("mean", "glmm") and coding.kind != "number" and design.rows.weights is not None:
+        return "It would take the weights as precisions, and with a family they count repeats of a row."
     for factor in spec.random if method in ("moments", "ols") else ():
         if factor.is_sparse:
             return f"It fits one effect per level, and {factor.name} gives a row several effects."

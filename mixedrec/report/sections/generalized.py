@@ -33,7 +33,8 @@ def variances(study: Study) -> Section:
     )
     blocks: list[Block] = [Paragraph(_model(study)), TextTable.of(caption, columns, n_text)]
     blocks += estimates.correlations(table, "ML") + _own_parameters(study)
-    blocks += [Paragraph(note) for note in study.fit.notes if "missing values" not in note]
+    said = ("missing values", "The categories are", "is for the chance that")
+    blocks += [Paragraph(note) for note in study.fit.notes if not any(text in note for text in said)]
     if study.additive:
         blocks += estimates.fixed_effects(study)
     return Section("The model and its estimates", blocks)
@@ -48,7 +49,7 @@ def _model(study: Study) -> str:
         text = (
             f"The effects and some {noise} noise add up to a latent score, and thresholds cut it into "
             f"the {len(family.categories)} categories. Only the order of the {row}s is used, so the steps "
-            "between them need not be equal."
+            "between them need not be equal. A positive effect favours the higher categories."
         )
     else:
         sums = {"logit": "log odds", "probit": "probit", "cloglog": "complementary log-log"}[family.link]

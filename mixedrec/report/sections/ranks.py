@@ -113,7 +113,7 @@ def _reliability(study: Study) -> list[Block]:
         else f"No number reaches {USUAL_RELIABILITY}."
     )
     if study.generalized:
-        text += f" These figures are on the latent scale; the raw {study.row}s are less reliable."
+        text += f" These figures are on the latent scale, not that of the raw {study.row}s."
     columns = {
         "Name": table.index,
         "Kind": table["kind"],
