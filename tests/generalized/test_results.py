@@ -53,7 +53,11 @@ def test_saved_and_pickled_models_answer_the_same(family, tmp_path):
     new.loc[3, "x"] = np.nan
     fit.save(tmp_path / "model")
     assert fit.predict(new).isna().tolist() == [row == 3 for row in range(30)]
-    for other in (mr.load(tmp_path / "model"), pickle.loads(pickle.dumps(fit))):
+    pickled, bare = (pickle.loads(pickle.dumps(fit)) for _ in range(2))
+    bare.remove_data()
+    assert str(bare.summary()) == str(fit.summary()) and bare.conf_int().equals(fit.conf_int())
+    assert len(pickle.dumps(bare)) < len(pickle.dumps(pickled)) - 8 * 4 * fit.nobs
+    for other in (mr.load(tmp_path / "model"), pickled, bare):
         pd.testing.assert_series_equal(other.fe_params, fit.fe_params)
         assert (other.dispersion, other.approximation, other.llf) == (fit.dispersion, "ep", fit.llf)
         assert_allclose(other.predict(new), fit.predict(new))

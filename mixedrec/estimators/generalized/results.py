@@ -46,7 +46,8 @@ class GLMMResults(DiscreteFitted, Tested):
     _title = "Generalized Linear Mixed Model Results"
 
     def __init__(self, fit: GeneralizedFit, model: Any) -> None:
-        self._fit, self.model = fit, model
+        self._fit: GeneralizedFit | None = fit
+        self.model, self._parameters = model, fit.problem.parameters
         design, problem, found = fit.design, fit.problem, fit.estimates
         p, m = problem.n_fixed, problem.parameters.size
         self.llf, self.llf_se, self.n_parameters = found.llf, found.llf_se, fit.n_parameters
@@ -86,11 +87,13 @@ class GLMMResults(DiscreteFitted, Tested):
 
     @property
     def mixed_fit(self) -> GeneralizedFit:
+        if self._fit is None:
+            raise MixedrecError("This needs the training rows, which remove_data() discarded.")
         return self._fit
 
     @property
     def param_names(self) -> list[str]:
-        labels, parameters = effect_labels(self.spec), self.problem.parameters
+        labels, parameters = effect_labels(self.spec), self._parameters
         variances = []
         for i, j in zip(parameters.rows, parameters.columns, strict=True):
             group, name = labels[i]
@@ -100,8 +103,8 @@ class GLMMResults(DiscreteFitted, Tested):
 
     @cached_property
     def _variance_se(self) -> Array:
-        errors = np.sqrt(self._covariance.diagonal()[-self.problem.parameters.size :])
-        return np.append(np.where(on_boundary(self._fit), np.nan, errors), np.nan)
+        errors = np.sqrt(self._covariance.diagonal()[-self._parameters.size :])
+        return np.append(np.where(on_boundary(self.mixed_fit), np.nan, errors), np.nan)
 
     @cached_property
     def bse(self) -> pd.Series:
@@ -140,7 +143,7 @@ class GLMMResults(DiscreteFitted, Tested):
 
     def conf_int(self, alpha: float = 0.05, *, ddf: str | None = None) -> pd.DataFrame:
         """Return Wald intervals for ``params``; for variances and the dispersion, on the log scale."""
-        limits, parameters = super().conf_int(alpha, ddf=ddf), self.problem.parameters
+        limits, parameters = super().conf_int(alpha, ddf=ddf), self._parameters
         positive = [*(len(limits) - parameters.size + np.asarray(parameters.on_diagonal))]
         positive += [self.k_fe] * (self.dispersion is not None)
         values = np.asarray(self.params)[positive, None]
@@ -207,10 +210,10 @@ class GLMMResults(DiscreteFitted, Tested):
 
     @cached_property
     def _overdispersion(self) -> pd.Series:
-        wider = self._fit.refitted(NegativeBinomial(), self.approximation)
+        wider = self.mixed_fit.refitted(NegativeBinomial(), self.approximation)
         if not (self.converged and wider.estimates.converged):
             raise ConvergenceError("The Poisson or the negative binomial fit did not converge.")
-        test = likelihood_ratio(self._fit, wider, boundary=True)
+        test = likelihood_ratio(self.mixed_fit, wider, boundary=True)
         return pd.Series(
             {"chisq": test["chisq"], "p": test["p"]} | wider.family.values, name="overdispersion"
         )
@@ -260,10 +263,26 @@ class GLMMResults(DiscreteFitted, Tested):
         """Refuse: only Gaussian fits have profile intervals."""
         raise MixedrecError("profile_ci is for Gaussian fits. Use conf_int(), or bootstrap().conf_int().")
 
+    def remove_data(self) -> None:
+        """Let go of the rows. The summary, tests of coefficients, and all that a saved model does, remain."""
+        if self._fit is None:
+            return
+        # Whatever is computed now is cached, and so outlives the rows.
+        _ = self.summary(), self.fixed_columns, self.bse, self.effect_errors
+        for factor in range(len(self.spec.random)):
+            _ = self.level_covariances(factor), self.level_traits(factor)
+        for name in ("fittedvalues", "resid"):
+            self.__dict__.pop(name, None)
+        self.model = self._fit = None
+
     @property
     def notes(self) -> list[str]:
-        coding, response, found = self.spec.response_coding, self.spec.response, self._fit.estimates
-        notes = super().notes
+        return super().notes + self._own_notes
+
+    @cached_property
+    def _own_notes(self) -> list[str]:
+        coding, response, found = self.spec.response_coding, self.spec.response, self.mixed_fit.estimates
+        notes = []
         if coding.kind == "binomial" and coding.labels:
             notes.append(f"The model is for the chance that {response} is {coding.event!r}.")
         if coding.kind == "ordinal":
@@ -277,7 +296,7 @@ class GLMMResults(DiscreteFitted, Tested):
             f"The data cannot determine all variances and covariances of {name}: other values fit as well."
             for name in undetermined_factors(self.problem)
         ]
-        if self._fit.is_poisson_in_effect:
+        if self.mixed_fit.is_poisson_in_effect:
             notes.append(
                 "The counts vary no more than a Poisson's, so the dispersion is in effect infinite. "
                 'family="poisson" fits as well.'
