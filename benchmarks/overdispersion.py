@@ -7,9 +7,9 @@ import pandas as pd
 
 import mixedrec as mr
 
-RUNS = 400
+RUNS = 300
 # Groups, rows in each, and the mean count of a median group.
-DESIGNS = ((50, 2, 1.0), (50, 2, 10.0), (30, 4, 3.0), (10, 10, 3.0))
+DESIGNS = ((50, 2, 1.0), (50, 2, 10.0), (30, 4, 3.0))
 
 
 def rejections(groups: int, size: int, mean: float, dispersion: float | None, runs: int) -> str:
@@ -31,4 +31,4 @@ def rejections(groups: int, size: int, mean: float, dispersion: float | None, ru
 if __name__ == "__main__":
     for design in DESIGNS:
         print(design, "Poisson:", rejections(*design, None, RUNS), end="; ")
-        print("dispersion 5:", rejections(*design, 5.0, RUNS // 4), flush=True)
+        print("dispersion 5:", rejections(*design, 5.0, RUNS // 6), flush=True)

@@ -89,6 +89,16 @@ def test_an_unused_category_is_named():
     assert "no row has: 'poor'" in " ".join(fit.notes)
 
 
+@pytest.mark.parametrize("seed", [7, 9, 16, 137])
+def test_poisson_counts_in_pairs_have_a_negative_binomial_fit(seed):
+    rng, g = np.random.default_rng(seed), np.repeat(np.arange(50), 2)
+    x = rng.normal(size=100)
+    data = pd.DataFrame({"y": rng.poisson(np.exp(0.3 * x + rng.normal(0, 0.7, 50)[g])), "x": x, "g": g})
+    poisson, wider = (mr.glmm("y ~ x + (1 | g)", data, f).fit() for f in ("poisson", "negative_binomial"))
+    assert wider.converged and poisson.overdispersion()["p"] == 1
+    assert_allclose(wider.bse_fe, poisson.bse_fe, rtol=0.01)
+
+
 def test_a_negative_binomial_can_be_a_poisson():
     data = simulated("binomial")
     fit = mr.glmm(ONE, data, "negative_binomial").fit()

@@ -174,6 +174,11 @@ def bind_model(
 ) -> Bound:
     """Check the arguments of `build_design`, and bind their names to the columns of `table`."""
     parsed = parse(formula)
+    if response != "number" and not parsed.bars:
+        raise MixedrecError(
+            f"{parsed.text!r} has no random term. Add one such as (1 | user), or use statsmodels' GLM or "
+            "OrderedModel."
+        )
     _check_arguments(parsed, groups, re_formula, vc_formula)
     refuse_hyphens([formula, re_formula or "", *(vc_formula or {}).values()], table)
     outcome, fixed_plan = bind(parsed.response, table, env), Plan.of(parsed.estimated, table, env)

@@ -21,6 +21,10 @@ _LINKS = {
     "cloglog": (CLOGLOG, lambda eta: -np.expm1(-np.exp(eta)), lambda p: np.log(-np.log1p(-p)), np.pi**2 / 6),
 }
 
+# A constant slope against the log dispersion, which gives counts without overdispersion a finite optimum,
+# this far below the Poisson's log L. Without it the dispersion runs off, and stalls the other parameters.
+_PULL = 1e-4
+
 
 class Discrete(Family):
     """A family that is fitted by reweighting. Its own parameters are the likelihood's ``extras``."""
@@ -271,7 +275,7 @@ class NegativeBinomial(Poisson):
 
     def derivatives(self, scores: Array) -> tuple[Array, Array]:
         # On the way to a Poisson, the curvature in the log is the slope itself.
-        return scores[0, :1], scores[:, 2:3] + min(abs(scores[0, 0]), 1)
+        return scores[0, :1] - _PULL, scores[:, 2:3] + np.clip(abs(scores[0, 0]), _PULL, 1)
 
     def simulate(self, linear: Array, weights: Array | None, rng: np.random.Generator) -> Array:
         return rng.poisson(rng.gamma(self.dispersion, np.exp(linear) / self.dispersion)) * 1.0
