@@ -4,17 +4,21 @@ A row of precision w sends each of its levels the precision that is left once it
 is added to its noise: w / (1 + w s), where s sums those levels' variances without this row's own message. A
 level's information is the sum of what it receives. That is exact where no chain of rows leads back to its
 start, and close where such chains are long or weak, as they are in ratings. Rows with the same levels would
-make the shortest of them, so a run of such rows counts as one.
+make the shortest of them, so a run of such rows counts as one. So would a factor and one nested in it:
+rows then write to the inner level alone, about the sum of both effects, and it writes to the outer one.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from mixedrec.solver.inverse.system import Levels
+from mixedrec.solver.problem.identifiability import enclosing_levels
+from mixedrec.solver.problem.problem import Problem
 from mixedrec.solver.problem.sums import add_by_level
 from mixedrec.solver.rows import Array, Codes, FactorRows, Membership, memberships
 
@@ -54,13 +58,48 @@ def find_runs(z: Sequence[FactorRows]) -> Runs:
     return Runs(None if differs.all() else np.flatnonzero(np.concatenate([[True], differs])))
 
 
+class Nest(NamedTuple):
+    """Two factors with one effect each, and the outer level of each inner one."""
+
+    inner: int
+    outer: int
+    codes: Codes
+
+
+def find_nests(problem: Problem) -> list[Nest]:
+    """Return chains of nested factors, from the inside out. Runs already serve a model of two factors."""
+    sizes = {i: problem.factors[i].n_levels for i in problem.grouped if problem.factors[i].width == 1}
+    order = sorted(sizes, key=lambda i: -sizes[i]) if len(problem.factors) > 2 else []
+    nests: dict[int, Nest] = {}
+    for place, outer in enumerate(order):
+        for inner in reversed(order[:place]):
+            if inner not in nests and (codes := enclosing_levels(problem, inner, outer)) is not None:
+                nests[inner] = Nest(inner, outer, codes)
+                break
+    return list(nests.values())
+
+
 class Messages:
     """One round, given G and what each level received in the last, (levels, k, k), factor by factor."""
 
-    def __init__(self, received: Sequence[Array], covariances: Sequence[Array]) -> None:
+    def __init__(
+        self, received: Sequence[Array], covariances: Sequence[Array], nests: Sequence[Nest] = ()
+    ) -> None:
         levels = [Levels.of(own, g) for own, g in zip(received, covariances, strict=True)]
+        for inner, outer, codes in nests:
+            passed = np.bincount(codes, levels[inner].information.ravel(), len(received[outer]))
+            levels[outer] = Levels.of(passed[:, None, None], covariances[outer])
         self._covariances = [own.shrink for own in levels]
         self.traces = [own.information.sum(axis=0) for own in levels]
+        for inner, outer, codes in reversed(nests):
+            around = self._covariances[outer][codes]
+            self._covariances[inner] = levels[inner].shrink + levels[inner].damp ** 2 * around
+            self.traces[inner] -= (levels[inner].information ** 2 * around).sum(axis=0)
+        self._outer = {nest.outer for nest in nests}
+
+    def addressed(self, sides: Sequence[Side]) -> list[Side]:
+        """Return the sides to which rows write."""
+        return [side for side in sides if side[0] not in self._outer]
 
     def empty_sums(self) -> list[Array]:
         """Return room for what the levels receive, with the levels last."""

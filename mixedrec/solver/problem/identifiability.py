@@ -118,9 +118,15 @@ def _same_grouping(problem: Problem, a: int, b: int) -> bool:
     counts = problem.sums.counts
     if not np.array_equal(np.sort(counts[a]), np.sort(counts[b])):
         return False
+    return enclosing_levels(problem, a, b) is not None
+
+
+def enclosing_levels(problem: Problem, a: int, b: int) -> Codes | None:
+    """Return the level of factor b in which each level of a lies, if a is nested in b with the same Z."""
+    counts = problem.sums.counts[a]
     # If each level of a has one partner in b, that is the mean of its rows' codes.
-    partner = problem.rows.sum(_sum_codes, a, b, first.n_levels) // np.maximum(counts[a], 1)
-    return not problem.rows.sum(_differs, a, b, partner)
+    partner = problem.rows.sum(_sum_codes, a, b, len(counts)) // np.maximum(counts, 1)
+    return None if problem.rows.sum(_differs, a, b, partner) else partner
 
 
 def _sum_codes(rows: Rows, a: int, b: int, n_levels: int) -> Codes:

@@ -61,7 +61,7 @@ class PassedCavities:
 
         tau, new_tau = piece.rows[3], piece.rows[5]
         runs, sent = memory or (find_runs(piece.z), None)
-        sides = runs.sides(piece.z)
+        sides = self.messages.addressed(runs.sides(piece.z))
         cavity, others = self.messages.cavities(sides, runs.total(tau) if sent is None else sent)
         value = propagate(*family.table, piece.rows, runs.by_row(cavity, tau), damping, totals.scores)
         return value, (runs, self.messages.send(sides, runs.total(new_tau), others, totals.own))

@@ -8,13 +8,14 @@ that the last one left.
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import block_diag
 
 from mixedrec.errors import ConvergenceError
-from mixedrec.solver.inverse.messages import Messages
+from mixedrec.solver.inverse.messages import Messages, Nest, find_nests
 from mixedrec.solver.inverse.system import Probing
 from mixedrec.solver.likelihood.newton import newton_step
 from mixedrec.solver.likelihood.posterior import EffectCovariance
@@ -89,6 +90,10 @@ class Sweeper:
         self.vector: Array = np.zeros(self.parameters.length)
         self.last: Sweep | None = None
         self.n_sweeps, self._damping, self._rate, self._may_be_separated = 0, 1.0, 0.5, True
+
+    @cached_property
+    def _nests(self) -> list[Nest]:
+        return find_nests(self.origin)
 
     def settle(
         self,
@@ -165,7 +170,7 @@ class Sweeper:
         elif probing is None:
             rule = ExactCavities(EffectCovariance(system, 0))
         else:
-            rule = PassedCavities(messages := Messages(self._received, system.covariances))
+            rule = PassedCavities(messages := Messages(self._received, system.covariances, self._nests))
             traces = messages.traces
         scores = [a[:, :, 0] for a in solution.residual_scores]
         effects = [a @ g for a, g in zip(scores, system.covariances, strict=False)]
