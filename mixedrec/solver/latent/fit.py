@@ -104,7 +104,10 @@ def _error_limits(found: LatentEstimates, rows: Rows, kept: Codes) -> Array:
         residuals -= random_part(z, effects[:, None])
     sizes = abs(residuals) * (1.0 if rows.weights is None else np.sqrt(rows.weights))
     own = np.quantile(sizes / np.sqrt(np.mean(sizes**2)), special.erf(NORMAL_LIMITS / np.sqrt(2)))
-    return NORMAL_LIMITS + (own - NORMAL_LIMITS) * len(rows) / (len(rows) + _EVEN_FOR_SHAPE)
+    # A new rating's error also holds the unresolved taste, which is about normal.
+    noise = found.scale / (1.0 if rows.weights is None else rows.weights.mean())
+    trust = noise / (noise + found.taste.unresolved) * len(rows) / (len(rows) + _EVEN_FOR_SHAPE)
+    return NORMAL_LIMITS + trust * (own - NORMAL_LIMITS)
 
 
 @dataclass(frozen=True, eq=False)
