@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from glob import glob
 from typing import TYPE_CHECKING, Any
@@ -20,8 +21,8 @@ if TYPE_CHECKING:
 @reads_ratings
 @click.option(
     "--method",
-    type=click.Choice(["reml", "ml", "moments", "ols"]),
-    help="By default reml, or with --family ml.",
+    type=click.Choice(["reml", "ml", "moments", "ols", "latent"]),
+    help="By default reml, or with --family ml. latent adds personal taste.",
 )
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 @click.option("--save", metavar="MODEL", help="Save the model, for predict.")
@@ -44,7 +45,7 @@ def fit(source: Source, method: str | None, as_json: bool, save: str | None, sch
 
 
 def _fit_by(method: str, source: Source, formula: str, data: Any) -> "Fit":
-    from mixedrec.estimators import moments, ols
+    from mixedrec.estimators import latent, moments, ols
 
     if method in ("reml", "ml"):
         return source.fit(formula, data, reml=method == "reml", notes=False)
@@ -52,8 +53,8 @@ def _fit_by(method: str, source: Source, formula: str, data: Any) -> "Fit":
         raise MixedrecError(f"--solver is for --method reml and ml, not {method}.")
     if source.noise is not None:
         raise MixedrecError(f"--noise is for --method reml and ml, not {method}.")
-    estimator = moments if method == "moments" else ols
-    return estimator(formula, data, weights=source.weights, eval_env=formula_names()).fit()
+    estimators: dict[str, Callable[..., Any]] = {"moments": moments, "ols": ols, "latent": latent}
+    return estimators[method](formula, data, weights=source.weights, eval_env=formula_names()).fit()
 
 
 def _client(scheduler: str | None) -> AbstractContextManager:
