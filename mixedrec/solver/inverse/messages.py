@@ -88,7 +88,7 @@ class Messages:
         levels = [Levels.of(own, g) for own, g in zip(received, covariances, strict=True)]
         for inner, outer, codes in nests:
             passed = np.bincount(codes, levels[inner].information.ravel(), len(received[outer]))
-            levels[outer] = Levels.of(passed[:, None, None], covariances[outer])
+            levels[outer] = Levels.of(passed.astype(float)[:, None, None], covariances[outer])
         self._covariances = [own.shrink for own in levels]
         self.traces = [own.information.sum(axis=0) for own in levels]
         for inner, outer, codes in reversed(nests):
