@@ -101,7 +101,7 @@ def _versions() -> dict[str, str]:
     for name in ("mixedrec", "numpy", "scipy", "pandas", "numba", "dask"):
         with contextlib.suppress(metadata.PackageNotFoundError):
             versions[name] = metadata.version(name)
-    for name in ("gpboost", "mixedlm", "glmm", "scikit-surprise", "myfm", "cmfrec"):
+    for name in ("gpboost", "mixedlm", "glmm", "scikit-surprise", "myfm", "cmfrec", "choix", "evalica"):
         if found := next(
             iter(metadata.distributions(name=name, path=[str(PEERS / "python"), *sys.path])), None
         ):

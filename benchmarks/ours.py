@@ -152,6 +152,11 @@ def leaderboard(name: str) -> Timed:
     return _call(mr.leaderboard, _fit(name, load(name)), "item", top=10)
 
 
+def rank_votes(name: str) -> Timed:
+    data, model, rank = load(name), mr.pairwise, mr.leaderboard
+    return _call(lambda: rank(model(data, "left", "right", "winner").fit(), top=None))
+
+
 def report(name: str) -> Timed:
     data, write = load(name), mr.report
 

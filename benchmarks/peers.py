@@ -67,6 +67,38 @@ def glmm_generalized(name: str) -> Timed:
     return lambda: {"llf": float(fit(data, workload.formula, workload.family).loglik)}
 
 
+def _bootstrap_ranks(refit: Callable[[np.ndarray], Any], n_votes: int) -> Timed:
+    def timed() -> None:
+        rng = np.random.default_rng(1)
+        scores = np.array([refit(rng.integers(n_votes, size=n_votes)) for _ in range(100)])
+        np.quantile((-scores).argsort(axis=1).argsort(axis=1), [0.025, 0.975], axis=0)
+
+    return timed
+
+
+def evalica_rank_votes(name: str) -> Timed:
+    import pandas as pd
+    from evalica import Winner, bradley_terry
+
+    data = load(name)
+    winners = data["winner"].map({"left": Winner.X, "right": Winner.Y, "tie": Winner.Draw}).to_numpy(object)
+    columns, index = (data["left"].to_numpy(), data["right"].to_numpy(), winners), pd.Index(range(200))
+
+    def refit(rows: np.ndarray) -> Any:
+        return bradley_terry(*(column[rows].tolist() for column in columns), index=index).scores.sort_index()
+
+    return _bootstrap_ranks(refit, len(data))
+
+
+def choix_rank_votes(name: str) -> Timed:
+    from choix import ilsr_pairwise
+
+    data = load(name)
+    sides = data[["left", "right"]].to_numpy()
+    ordered = np.where((data["winner"] == "left").to_numpy()[:, None], sides, sides[:, ::-1])
+    return _bootstrap_ranks(lambda rows: ilsr_pairwise(200, ordered[rows].tolist()), len(data))
+
+
 def pandas_means(name: str) -> Timed:
     data = load(name)
 

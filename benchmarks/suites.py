@@ -230,6 +230,18 @@ SUITES = {
         "Unequal noise",
         [_beside_fit(w, "each user's own noise", "own_noise", 5) for w in ("1m", "32m")],
     ),
+    "votes": Suite(
+        "Votes, against 100 bootstrap refits",
+        [
+            Speed(
+                _work(w, "rank intervals"),
+                ours("rank_votes", w),
+                tuple(Job(t, "rank_votes", w) for t in tools),
+                10,
+            )
+            for w, tools in (("votes", ("evalica", "choix")), ("votes_tied", ("evalica",)))
+        ],
+    ),
     "dask": Suite(
         "Dask",
         [

@@ -125,6 +125,12 @@ def _discrete(ratings: Workload, family: str) -> Workload:
     return Workload(f"{ratings.label}, {family}", RATINGS, make, family)
 
 
+def _votes(ties: float) -> pd.DataFrame:
+    from benchmarks.votes import simulate_votes
+
+    return simulate_votes(1_000_000, 200, ties=ties)[0]
+
+
 def _as_in_tests(label: str, name: str) -> Workload:
     data, formula = stored.LME4[name]
     return Workload(label, formula, partial(_public, data))
@@ -141,6 +147,8 @@ WORKLOADS = {
     "star": _as_in_tests("star", "star"),
     "exam": Workload("Exam", "normexam ~ standLRT + (1 | school)", partial(_public, "exam")),
     "maximal": Workload("synthetic subjects x items", "y ~ a*b + (a*b | subj) + (a*b | item)", _maximal),
+    "votes": Workload("1m votes among 200", "", partial(_votes, 0.0)),
+    "votes_tied": Workload("1m votes among 200, with ties", "", partial(_votes, 0.4)),
     "pairs": Workload("synthetic pairs", "y ~ x + c + (1 | pair)", _pairs),
     "10m_taste": Workload("synthetic 10m with planted factors", RATINGS, partial(planted, *SHAPES["10m"])),
     **{shape: Workload(f"synthetic {shape}", RATINGS, partial(_ratings, shape)) for shape in SHAPES},

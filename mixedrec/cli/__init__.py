@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from mixedrec.cli import models, predictions, questions
+from mixedrec.cli import models, predictions, questions, raters
 from mixedrec.cli.output import note
 from mixedrec.errors import MixedrecError
 
@@ -45,5 +45,5 @@ def main() -> None:
     """Fast, cross-checked mixed models for ratings and experiments."""
 
 
-for _command in (*models.COMMANDS, *predictions.COMMANDS, *questions.COMMANDS):
+for _command in (*models.COMMANDS, *predictions.COMMANDS, *questions.COMMANDS, raters.raters):
     main.add_command(_command)

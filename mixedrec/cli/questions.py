@@ -7,6 +7,7 @@ import click
 import mixedrec as mr
 from mixedrec.cli.output import check_output, csv_option, emit, note
 from mixedrec.cli.source import Source, bounds_option, formula_names, label_option, reads_ratings
+from mixedrec.cli.votes import VoteOptions, reads_votes
 from mixedrec.errors import MixedrecError
 
 if TYPE_CHECKING:
@@ -54,7 +55,10 @@ def _fit_for_ranking(source: Source, formula: str, data: Any) -> "Tested":
 @click.option("--title", help="The heading.")
 @label_option
 @_folds_option
-def report(source: Source, output: str, title: str | None, label: str | None, folds: int | None) -> None:
+@reads_votes
+def report(
+    source: Source, votes: VoteOptions, output: str, title: str | None, label: str | None, folds: int | None
+) -> None:
     """Fit every way that applies, cross-check, and write a report."""
     check_output(output, source.file)
     if source.noise is not None:
@@ -62,10 +66,15 @@ def report(source: Source, output: str, title: str | None, label: str | None, fo
             "The report compares fits with equal noise. Leave out --noise, or use fit or rank."
         )
     mr.report.check_path(output)
-    formula, data = source.read(label, usual=["title"])
-    options = {"title": title, "labels": label, "folds": folds, "source": source.credit}
-    options |= {"user": source.user, "item": source.item}
-    click.echo(mr.report(formula, data, output, **options, **_options(source)))
+    if voted := votes.fit(source, folds=folds, labels=label and source.titles is None):
+        document = mr.report.of_votes(voted, title, labels=source.titles, seed=source.seed)
+        document.write(output)
+    else:
+        formula, data = source.read(label, usual=["title"])
+        options = {"title": title, "labels": label, "folds": folds, "source": source.credit}
+        options |= {"user": source.user, "item": source.item}
+        document = mr.report(formula, data, output, **options, **_options(source))
+    click.echo(document)
     note(f"Wrote {output}")
 
 
@@ -97,12 +106,28 @@ def evaluate(source: Source, time: str | None, output: str | None, **options: An
 @click.option("--worst", is_flag=True, help="List the bottom instead.")
 @label_option
 @csv_option
-def rank(source: Source, group: str | None, label: str | None, output: str | None, **options: Any) -> None:
-    """Rank items or raters by shrunken score, with rank intervals."""
+@reads_votes
+def rank(
+    source: Source,
+    votes: VoteOptions,
+    group: str | None,
+    label: str | None,
+    output: str | None,
+    **options: Any,
+) -> None:
+    """Rank items, raters or the contestants of votes by shrunken score, with rank intervals."""
     check_output(output, source.file)
-    formula, data = source.read(label)
-    fit = _fit_for_ranking(source, formula, data)
-    board = mr.leaderboard(fit, group or source.item, labels=label, data=data, seed=source.seed, **options)
+    if voted := votes.fit(source, labels=label and source.titles is None):
+        for text in voted.remarks:
+            note(text)
+        board = mr.leaderboard(voted, group, labels=source.titles, seed=source.seed, **options)
+        board = board if group else board.rename_axis("contestant")
+    else:
+        formula, data = source.read(label)
+        fit = _fit_for_ranking(source, formula, data)
+        board = mr.leaderboard(
+            fit, group or source.item, labels=label, data=data, seed=source.seed, **options
+        )
     end = "lowest" if options["worst"] else "highest"
     note(f"p_top is the probability of being among the {board.attrs['k']:,} {end}.")
     emit(board, output)

@@ -231,7 +231,7 @@ def reads_file(function: Callable[..., None]) -> Callable[..., None]:
         reading = {name: value for name in _READING if (value := options.pop(name)) is not None}
         function(reading=reading, **options)
 
-    return _with_options(command, _READING_OPTIONS)
+    return with_options(command, _READING_OPTIONS)
 
 
 def reads_ratings(function: Callable[..., None]) -> Callable[..., None]:
@@ -249,10 +249,10 @@ def reads_ratings(function: Callable[..., None]) -> Callable[..., None]:
             options["label"] = source.titles.name
         function(source, **options)
 
-    return _with_options(reads_file(command), _OPTIONS)
+    return with_options(reads_file(command), _OPTIONS)
 
 
-def _with_options(command: Callable[..., None], options: Sequence[Callable[..., Any]]) -> Callable[..., None]:
+def with_options(command: Callable[..., None], options: Sequence[Callable[..., Any]]) -> Callable[..., None]:
     for option in reversed(options):
         command = option(command)
     return command

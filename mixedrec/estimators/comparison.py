@@ -8,6 +8,7 @@ from mixedrec.errors import MixedrecError
 from mixedrec.estimators.generalized.fit import GeneralizedFit
 from mixedrec.estimators.kinds import unwrapped
 from mixedrec.estimators.tested import Tested
+from mixedrec.estimators.votes.model import PairwiseResults
 from mixedrec.inference.likelihood_ratio import compare_fits
 
 
@@ -46,6 +47,11 @@ def anova(*fits: Tested, refit: bool | None = None) -> pd.DataFrame:
             raise MixedrecError(
                 f"Argument {number} is a {type(fit).__name__}. mr.anova needs fits of mr.mixedlm or mr.glmm."
             )
+    if len({len(fit.design.rows) for fit in fits}) > 1 and any(isinstance(f, PairwiseResults) for f in fits):
+        raise MixedrecError(
+            "These models merge their votes into different rows, so mr.anova cannot pair them. For the same "
+            "votes, compare their aic, or test a covariate with coef_table()."
+        )
     names = [
         (fit.spec.formula or "") + (f", noise {fit.spec.noise.formula}" if fit.spec.noise else "")
         for fit in fits

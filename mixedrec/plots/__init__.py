@@ -7,6 +7,7 @@ from mixedrec.plots.assumptions import observed_vs_simulated, qq, residuals
 from mixedrec.plots.basic import curves, dot_chart, likelihood
 from mixedrec.plots.levels import counts, effects, leaderboard, shrinkage
 from mixedrec.plots.results import calibration, coefficients, error_by_count, holdout, variances
+from mixedrec.plots.votes import win_probabilities
 
 __all__ = [
     "calibration",
@@ -24,4 +25,5 @@ __all__ = [
     "residuals",
     "shrinkage",
     "variances",
+    "win_probabilities",
 ]

@@ -28,13 +28,13 @@ import numpy as np
 import pandas as pd
 from scipy import sparse, special
 
-from mixedrec.data import lookup
 from mixedrec.errors import MixedrecError
 from mixedrec.estimators.fitted import Fitted, Record
+from mixedrec.estimators.generalized.families import choose_family
 from mixedrec.estimators.kinds import as_fitted, as_tested
 from mixedrec.estimators.traits import answers_behind, level_means, value_per_level
 from mixedrec.inference.contrasts import require_level
-from mixedrec.ratings.factors import codes_of, is_intercept, pair_counts
+from mixedrec.ratings.factors import codes_of, codes_of_ids, is_intercept, pair_counts
 from mixedrec.ratings.sheet import ScoreSheet, krippendorff
 from mixedrec.ratings.targets import fit_of_table, rater_codes, rater_ids, target_and_rater
 from mixedrec.solver import (
@@ -47,6 +47,7 @@ from mixedrec.solver import (
     Rows,
     count_pairs,
     fit_gaussian,
+    fit_generalized,
     fit_moments,
 )
 from mixedrec.text import list_names
@@ -158,6 +159,8 @@ def reliability(
     record, design = as_fitted(fit, "Reliability").record, fit.design
     if record.taste:
         raise MixedrecError("An ICC counts taste as disagreement, so fit with mr.mixedlm and not mr.latent.")
+    if shared := [factor.name for factor in record.spec.random if factor.sharing]:
+        raise MixedrecError(f"An ICC needs one level in each row, and {shared[0]} gives a row several.")
     if sloped := [factor.name for factor in record.spec.random if not is_intercept(factor)]:
         raise MixedrecError(f"An ICC needs random intercepts only, and {sloped[0]} has a random slope.")
     target, rater = target_and_rater(design, record, target, rater)
@@ -211,10 +214,7 @@ def reliability(
 
 
 def _codes_to_leave_out(ids: pd.Index, given: Sequence[Hashable]) -> Codes:
-    nested = isinstance(ids, pd.MultiIndex)
-    codes = ids.get_indexer(given) if nested else lookup(ids, pd.Series(given))
-    if unknown := [name for name, code in zip(given, codes, strict=True) if code < 0]:
-        raise MixedrecError(f"without= takes IDs of raters, and there is no {list_names(unknown, 5)}.")
+    codes = codes_of_ids(ids, given, "without=")
     if len(ids) - len(set(codes)) < 2:
         raise MixedrecError("Fewer than two raters would be left, so agreement cannot be measured.")
     return codes
@@ -366,7 +366,14 @@ class _LatentRatings(_Ratings):
         return self
 
     def only(self, kept: np.ndarray) -> _Ratings:
-        raise MixedrecError("without= is for Gaussian fits. Fit the model again without those raters' rows.")
+        some = super().only(kept)
+        rows = some.rows
+        if rows.trials is not None and rows.weights is not None:  # The solver counts the trials itself.
+            rows = replace(rows, weights=rows.weights / rows.trials)
+        problem = Problem(rows, some.factors, self.record.spec.response, linked=True)
+        found = fit_generalized(problem, choose_family(self.record.family).start(problem), quick=True)
+        record = replace(self.record, covariances=found.covariances)
+        return replace(some, record=record)
 
     def merged(self, raters: Codes) -> tuple[_Ratings, Codes]:
         """Further rows of a pair reduce its noise only if a factor of the pairs holds what they share."""

@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from numbers import Integral
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
-from mixedrec.data import role_of
+from mixedrec.data import lookup, role_of
 from mixedrec.data.roles import rater_among, target_among
 from mixedrec.errors import MixedrecError
 from mixedrec.estimators.fitted import Fitted
 from mixedrec.formula import RandomSpec, Spec
 from mixedrec.solver import Codes, Rows, count_pairs, entries
+from mixedrec.text import list_names
 
 
 def pick_roles(names: Sequence[Any], user: Any = None, item: Any = None) -> tuple[Any, Any]:
@@ -50,6 +52,18 @@ def is_intercept(factor: RandomSpec) -> bool:
 
 def codes_of(rows: Rows, factor: int) -> Codes:
     return entries(rows.z[factor])[1]
+
+
+def codes_of_ids(levels: pd.Index, ids: Sequence[Hashable] | pd.Index, option: str) -> Codes:
+    """Return the positions of the IDs that an option names, all of which must be levels."""
+    given = [ids] if isinstance(ids, str) else list(ids)
+    codes = (
+        levels.get_indexer(given) if isinstance(levels, pd.MultiIndex) else lookup(levels, pd.Series(given))
+    )
+    if unknown := [name for name, code in zip(given, codes, strict=True) if code < 0]:
+        some = list_names(levels[:3].tolist())
+        raise MixedrecError(f"{option} takes IDs such as {some}, and there is no {list_names(unknown, 5)}.")
+    return codes
 
 
 def rows_of(codes: Codes, n_levels: int, levels: Codes) -> Codes:

@@ -20,7 +20,7 @@ import pandas as pd
 from scipy import sparse
 
 from mixedrec.data import encode, lookup
-from mixedrec.errors import MixedrecWarning
+from mixedrec.errors import MixedrecError, MixedrecWarning
 from mixedrec.estimators.fitted import Fitted
 from mixedrec.estimators.generalized.predictions import DiscreteFitted
 from mixedrec.estimators.kinds import as_fitted
@@ -114,6 +114,12 @@ def fold_in(fit: Fitted, new_ratings: Any, *, weights: Any = None) -> FoldedIn:
     old, source = record.spec, as_table(new_ratings)
     weights = old.weights if weights is None else weights
     table, _, n_dropped, row_weights = keep_rows(source, old.expressions, weights, None, "drop")
+    for factor in old.random:
+        if factor.sharing and factor.unseen_squares(table).any():
+            raise MixedrecError(
+                f"fold_in cannot add a level to {factor.name}, whose rows have several IDs. Fit the old and "
+                "the new rows together."
+            )
     spec = replace(old, random=tuple(_extended(factor, table) for factor in old.random))
     rows = spec.encode(table, response=True)
     if spec.response_coding.trials is None:  # otherwise the weights column holds the trials

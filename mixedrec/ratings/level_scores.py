@@ -54,6 +54,8 @@ class LevelScores:
     def se(self, levels: np.ndarray) -> Array:
         if not self.relative:
             return np.sqrt(self.errors.variance(self.record, self.rows[levels]))
+        if not self.record.covariances[self.factors[0]].any():  # They would seem to be known equal.
+            return np.full(len(levels), np.nan)
         shared, own = self.errors.loadings(self.record, self.rows)
         shared, mean = shared - shared.mean(axis=0), own.mean(axis=0)
         variance = np.vecdot(shared, shared) + own.power(2).sum(axis=1) - 2 * own @ mean + mean @ mean

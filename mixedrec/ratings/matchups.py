@@ -7,14 +7,13 @@ from collections.abc import Hashable, Sequence
 import numpy as np
 import pandas as pd
 
-from mixedrec.data import lookup
 from mixedrec.errors import MixedrecError
 from mixedrec.estimators.fitted import Fitted
 from mixedrec.estimators.kinds import as_fitted
 from mixedrec.estimators.uncertainty import t_quantile
+from mixedrec.ratings.factors import codes_of_ids
 from mixedrec.ratings.level_scores import LevelScores
 from mixedrec.solver import Array, Binomial, Categorical, Ordinal
-from mixedrec.text import list_names
 
 _MOST_CONTESTANTS = 2000
 
@@ -46,7 +45,9 @@ def head_to_head(
     if main is None or (traits := fit.level_traits(main)) is None or traits.components is None:
         raise MixedrecError("head_to_head needs a fit of mr.pairwise, or one with a term (1 | vs(a, b)).")
     ids, scores = record.spec.random[main].levels, LevelScores.of(fit, traits)
-    levels = (-scores.values).argsort(kind="stable") if contestants is None else _find(ids, list(contestants))
+    levels = (-scores.values).argsort(kind="stable")
+    if contestants is not None:
+        levels = pd.unique(codes_of_ids(ids, contestants, "contestants="))
     if len(levels) > _MOST_CONTESTANTS:
         raise MixedrecError(f"At most {_MOST_CONTESTANTS:,} contestants can be compared. Name some of them.")
     shared, own = scores.errors.loadings(record, scores.rows[levels])
@@ -65,15 +66,6 @@ def head_to_head(
         columns |= _chances(family, intercept, estimate, variance)
     index = pd.MultiIndex.from_arrays([ids[first], ids[second]], names=["contestant", "opponent"])
     return pd.DataFrame(columns, index).assign(linked=traits.components[first] == traits.components[second])
-
-
-def _find(ids: pd.Index, wanted: list[Hashable]) -> np.ndarray:
-    codes = lookup(ids, pd.Series(wanted))
-    if unknown := [name for name, code in zip(wanted, codes, strict=True) if code < 0]:
-        raise MixedrecError(
-            f"There is no contestant {list_names(unknown, 5)}. Some are {list_names(ids, 5)}."
-        )
-    return pd.unique(codes)
 
 
 def _chances(family: Categorical, intercept: float, gap: Array, variance: Array) -> dict[str, Array]:

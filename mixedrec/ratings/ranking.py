@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,14 @@ from mixedrec.formula import RandomSpec, Spec
 from mixedrec.formula.columns.grouping import find
 from mixedrec.formula.table import as_table
 from mixedrec.inference.contrasts import require_level
-from mixedrec.ratings.factors import codes_of, is_intercept, require_count, rows_of, user_and_item
+from mixedrec.ratings.factors import (
+    codes_of,
+    codes_of_ids,
+    is_intercept,
+    require_count,
+    rows_of,
+    user_and_item,
+)
 from mixedrec.ratings.level_scores import LevelScores, slope_traits
 from mixedrec.ratings.rating_scale import rating_errors, to_ratings, variance_of_others
 from mixedrec.solver import Array, Membership, Posterior
@@ -42,6 +49,7 @@ def leaderboard(
     term: str | None = None,
     k: int | None = None,
     min_n: int = 1,
+    without: Sequence[Hashable] | pd.Index = (),
     alpha: float = 0.05,
     draws: int | None = None,
     joint: bool | None = None,
@@ -73,6 +81,8 @@ def leaderboard(
         ``p_top`` is the probability of a rank of `k` or better. The default is `top`, or 10.
     min_n : int
         Levels with fewer rows do not compete.
+    without : list of IDs, optional
+        Levels that do not compete. Their rows still count in the fit.
     alpha : float
         Rank intervals are meant to miss this share of the true ranks.
     draws : int, optional
@@ -105,8 +115,10 @@ def leaderboard(
     traits = _traits(fit, factor, data, term)
     scores = LevelScores.of(fit, traits)
     competing = (record.counts[factor] >= require_count(min_n, "min_n", 0)).nonzero()[0]
+    if len(without):
+        competing = np.setdiff1d(competing, codes_of_ids(spec.levels, without, "without="))
     if not len(competing):
-        raise MixedrecError(f"No level of {spec.name} has {min_n} rows. Lower min_n.")
+        raise MixedrecError(f"No level of {spec.name} has {min_n} rows and competes. Lower min_n.")
     posterior = _posterior(fit) if joint and not scores.errors.exact else None
     draws = int(np.clip(1e8 // len(spec.levels), 200, 1000)) if draws is None else draws
     sign = 1 if worst else -1

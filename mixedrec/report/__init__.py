@@ -3,11 +3,11 @@
 import sys
 from types import ModuleType
 
-from mixedrec.report.build import report
+from mixedrec.report.build import of_votes, report
 from mixedrec.report.models import table
 from mixedrec.report.writers import Document, check_path
 
-__all__ = ["Document", "check_path", "report", "table"]
+__all__ = ["Document", "check_path", "of_votes", "report", "table"]
 
 
 class _CallableModule(ModuleType):

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import os
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from mixedrec.report.writers import Document, check_path
+
+if TYPE_CHECKING:
+    from mixedrec.estimators.votes.model import PairwiseResults
 
 
 def report(
@@ -33,7 +36,8 @@ def report(
     Parameters
     ----------
     formula : str or None
-        None fits ``rating ~ 1 + (1 | user) + (1 | item)`` to the columns with the usual names.
+        None fits ``rating ~ 1 + (1 | user) + (1 | item)`` to the columns with the usual names. A table
+        with the usual columns of votes gets the report of `mixedrec.pairwise`.
     data : DataFrame
     path : str or Path, optional
         Ends in ``.html`` (self-contained), ``.md`` or ``.tex`` (figures go in a folder beside the file).
@@ -77,7 +81,11 @@ def report(
     from mixedrec.formula import caller_env
     from mixedrec.report.outline import outline
     from mixedrec.report.study import Study, choose_formula
+    from mixedrec.report.votes import fit_if_votes
 
+    of_ratings = (formula, family, user, item, rating, folds)
+    if all(own is None for own in of_ratings) and (fit := fit_if_votes(data, weights, link, solver, seed)):
+        return _written(of_votes(fit, title, source, labels, seed), path)
     formula = choose_formula(formula, data, user=user, item=item, rating=rating)
     settings = {"weights": weights, "solver": solver, "folds": folds, "seed": seed}
     chosen, roles = (
@@ -85,7 +93,23 @@ def report(
         {"user": user, "item": item},
     )
     study = Study(formula, data, chosen, settings, labels, top, caller_env(eval_env), roles)
-    document = outline(study, title, source)
+    return _written(outline(study, title, source), path)
+
+
+def of_votes(
+    fit: PairwiseResults,
+    title: str | None = None,
+    source: str | None = None,
+    labels: Any = None,
+    seed: int = 0,
+) -> Document:
+    """Write up a fit of `mixedrec.pairwise`. The options are those of `report`."""
+    from mixedrec.report.votes import votes_document
+
+    return votes_document(fit, title, source, labels, seed)
+
+
+def _written(document: Document, path: str | os.PathLike[str] | None) -> Document:
     if path is not None:
         document.write(path)
     return document

@@ -8,6 +8,7 @@ from mixedrec.ratings import CrossValidation
 from mixedrec.ratings.spread import larger_variance
 from mixedrec.report import words
 from mixedrec.report.content import Paragraph
+from mixedrec.report.sections import raters
 from mixedrec.report.study import Study
 from mixedrec.report.words import counted, number, numbers, percent
 
@@ -21,6 +22,7 @@ def findings(study: Study) -> list[Paragraph]:
         found += _fixed_effects(study)
     if study.validation is not None:
         found += (_probabilities if study.generalized else _prediction)(study, study.validation)
+    found += raters.finding(study) if study.additive else []
     found += scale_verdict(study)
     found.append(checks_verdict(study))
     if not study.fit.converged:

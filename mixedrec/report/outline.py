@@ -37,6 +37,8 @@ def outline(study: Study, title: str | None, source: str | None) -> Document:
         "diagnostics": study.diagnostics,
     }
     results |= {"ranking_fit": study.ranking.fit, "reliability": study.reliability} if study.additive else {}
+    if study.additive and study.screening is not None:
+        results["screening"] = study.screening
     if study.scale_validation is not None:
         results["scale_validation"] = study.scale_validation
     kind = (

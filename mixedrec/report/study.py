@@ -32,6 +32,8 @@ from mixedrec.text import list_names
 
 T = TypeVar("T")
 _RANK_DRAWS = 400
+# Screening makes many passes over the rows, which beyond this would be most of a report's time.
+_MOST_SCREENED = 2_000_000
 
 
 def choose_formula(formula: str | None, data: Any, **columns: str | None) -> str:
@@ -222,6 +224,25 @@ class Study:
             "anova", lambda: term_tests(fit.design, fit.tester(), fit.fixed_columns, fit.anova())
         )
 
+    @cached_property
+    def screening(self) -> pd.DataFrame | None:
+        """None where the raters are not known by name, as well as where screening is refused."""
+        if self.rater is None or not self.is_rater(self.rater) or self.nested:
+            return None
+        if self.fit.nobs > _MOST_SCREENED:
+            self.refused["screening"] = "For this many ratings, use mr.screen_raters or mixedrec raters."
+            return None
+        return self.attempt("screening", lambda: ratings.screen_raters(self.fit, self.target, self.rater))
+
+    @property
+    def flagged(self) -> pd.Index:
+        return pd.Index([]) if self.screening is None else self.screening.index[self.screening["flagged"]]
+
+    @cached_property
+    def reliability_of_unflagged(self) -> ratings.Reliability | None:
+        roles = self.target, self.rater
+        return self.attempt("unflagged", lambda: ratings.reliability(self.fit, *roles, without=self.flagged))
+
     def is_rater(self, factor: str) -> bool:
         """Tell whether a factor is known to give the ratings, and is not just crossed with the target."""
         return factor == self.rater and (factor == self.given_roles["user"] or bool(raters_among([factor])))
@@ -262,6 +283,7 @@ class Study:
     def board(self, factor: str, top: int, worst: bool, k: int) -> pd.DataFrame:
         labels = self.labels if factor == self.main[-1] else None
         options = {"labels": labels, "data": self.data, "draws": _RANK_DRAWS, "seed": self.seed}
+        options["without"] = self.flagged if factor == self.rater else ()
         return ratings.leaderboard(self.ranking.fit, factor, top, worst=worst, k=k, **options)
 
 

@@ -45,6 +45,10 @@ def percent(share: float) -> str:
     return f"{share:z.0%}" if abs(share) >= 0.1 or abs(share) < 1e-7 else f"{number(100 * share, 2)}%"
 
 
+def chance(p: float) -> str:
+    return "< 0.01" if p < 0.01 else "> 0.99" if p > 0.99 else f"{p:.2f}"
+
+
 def p_value(p: float) -> str:
     return MISSING if math.isnan(p) else "< 0.001" if p < 0.001 else f"{p:.3f}"
 

@@ -87,3 +87,17 @@ def test_alpha_limits_cover():
     draws = (rng.normal(size=30)[targets] + rng.normal(size=120) for _ in range(300))
     found = pd.DataFrame([krippendorff(ScoreSheet(targets, None, y), 0.05).loc["interval"] for y in draws])
     assert 0.91 < ((found.lower < 0.5) & (found.upper > 0.5)).mean() < 0.985
+
+
+@pytest.mark.parametrize("family", [None, "ordinal"])
+def test_the_report_lists_the_flagged_and_does_not_rank_them(sheet, family):
+    data = sheet.assign(rater=sheet.kind + sheet.rater.astype(str))
+    document = mr.report(None, data, family=family, folds=2)
+    assert "Screening flags 6 of 30 raters." in str(document)
+    tables = {block.caption: block.rows for block in document.blocks if block.kind == "table"}
+    ranked = [row[1] for caption, rows in tables.items() if "unflagged raters" in caption for row in rows]
+    assert len(ranked) == 10 and not any(name.startswith(tuple(BAD)) for name in ranked)
+    _, before, after = tables["Reliability with and without those who are flagged."][0]
+    kept = mr.glmm(F, data[~data.kind.isin(BAD)], family or "gaussian").fit()
+    assert float(after) == pytest.approx(mr.reliability(kept).table.icc["ICC(2,1)"], abs=0.002)
+    assert float(before) < float(after) - 0.15

@@ -181,3 +181,18 @@ def test_members_are_ranked_by_what_each_would_give_alone(votes, family, solver)
     assert list(board.index) == [f"m{i}" for i in range(5, -1, -1)]
     alone = fit.predict({"left": list(board.index), "right": list(board.index)})
     np.testing.assert_allclose(board.score, alone, rtol=0.01)
+
+
+def test_a_new_contestant_is_predicted_but_not_folded_in(votes):
+    rng = np.random.default_rng(0)
+    data = votes.assign(y=votes.left.str[1].astype(int) - votes.right.str[1].astype(int) + votes.prompt)
+    data["y"] += rng.normal(size=len(data))
+    fit = mr.mixedlm("y ~ 1 + (1 | vs(left, right)) + (1 | prompt)", data).fit()
+    new = pd.DataFrame({"left": ["m0", "new"], "right": "m1", "prompt": 0, "y": 0.0})
+    se = fit.get_prediction(new).se_mean
+    assert se[1] ** 2 > fit.varcorr["vs(left, right)"].iloc[0, 0] > 20 * se[0] ** 2
+    with pytest.raises(mr.MixedrecError, match=r"cannot add a level to vs\(left, right\)"):
+        mr.fold_in(fit, new)
+    folded = mr.fold_in(fit, data[data.prompt == 4].assign(prompt=9))
+    assert folded.effects("prompt").estimate[9] == pytest.approx(fit.effects("prompt").estimate[4], abs=0.05)
+    assert list(mr.leaderboard(folded, without=["m5"]).index) == ["m4", "m3", "m2", "m1", "m0"]

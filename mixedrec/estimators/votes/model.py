@@ -25,6 +25,7 @@ from mixedrec.estimators.generalized.families import choose_family
 from mixedrec.estimators.generalized.model import GLMM
 from mixedrec.estimators.generalized.results import GLMMResults
 from mixedrec.estimators.inputs import prepare
+from mixedrec.estimators.intervals import Prediction
 from mixedrec.estimators.members import apart_note, member_traits
 from mixedrec.estimators.traits import LevelTraits
 from mixedrec.estimators.uncertainty import t_quantile
@@ -76,6 +77,10 @@ class PairwiseResults(GLMMResults):
     def predict_proba(self, exog: Any = None, *, random: bool | None = None) -> Any:
         """Return the chance of each outcome, in columns named after the two sides, and ``tie``."""
         return super().predict_proba(self._model.data if exog is None else exog, random=random)
+
+    def get_prediction(self, exog: Any = None, **options: Any) -> Prediction:
+        """Return `predict` with intervals; call ``summary_frame()`` on the result."""
+        return super().get_prediction(self._model.data if exog is None else exog, **options)
 
     @cached_property
     def fittedvalues(self) -> pd.Series:

@@ -12,6 +12,7 @@ from mixedrec.plots.levels import board_names
 from mixedrec.ratings.agreement import USUAL_RELIABILITY
 from mixedrec.report import words
 from mixedrec.report.content import Block, Chart, Figure, Paragraph, Section
+from mixedrec.report.sections import raters as screened
 from mixedrec.report.study import Study
 from mixedrec.report.words import count, counted, numbers
 
@@ -36,13 +37,17 @@ def section(study: Study) -> Section:
         )
     for name in study.main[::-1]:
         blocks += _boards(study, name, raters=study.is_rater(name))
-    return Section("Rankings and reliability", blocks + _reliability(study))
+    return Section("Rankings and reliability", blocks + _reliability(study) + screened.blocks(study))
 
 
 def _boards(study: Study, name: str, raters: bool) -> list[Block]:
     noun, levels = study.noun(name), int(study.description.counts["levels"][name])
     if study.has_no_variance(name):
         return [Paragraph(f"The variance of {noun}s is estimated as zero, so they are not ranked.")]
+    if name == study.rater and len(study.flagged):
+        noun, levels = f"unflagged {noun}", levels - len(study.flagged)
+        if levels < 2:
+            return []
     ends = ("most lenient", "harshest") if raters and study.row == "rating" else ("top", "bottom")
     if levels <= 2 * study.top:
         k = max(min(study.top, levels // 3), 1)
@@ -64,7 +69,7 @@ def _boards(study: Study, name: str, raters: bool) -> list[Block]:
             "Score": values["score"],
             "SE": values["se"],
             "Rank interval": words.ranges(map(count, board["rank_lower"]), map(count, board["rank_upper"])),
-            f"P({'bottom' if worst else 'top'}\N{NO-BREAK SPACE}{k})": map(_chance, board["p_top"]),
+            f"P({'bottom' if worst else 'top'}\N{NO-BREAK SPACE}{k})": map(words.chance, board["p_top"]),
         }
         place = f"among the {k} {'lowest' if worst else 'highest'}" if k > 1 else "first"
         caption = f"{title}{', with the lowest as rank 1' * worst}. "
@@ -77,10 +82,6 @@ def _boards(study: Study, name: str, raters: bool) -> list[Block]:
         ]
         blocks.append(Figure(f"Ranks among {counted(levels, noun)}, with 95% intervals.", charts))
     return blocks
-
-
-def _chance(p: float) -> str:
-    return "< 0.01" if p < 0.01 else "> 0.99" if p > 0.99 else f"{p:.2f}"
 
 
 def _clipped(name: str) -> str:
