@@ -286,7 +286,7 @@ class GLMMResults(DiscreteFitted, Tested):
         if coding.kind == "binomial" and coding.labels:
             notes.append(f"The model is for the chance that {response} is {coding.event!r}.")
         if coding.kind == "ordinal":
-            order = " < ".join(map(str, coding.labels))
+            order = " < ".join(f"{own:.15g}" if isinstance(own, float) else str(own) for own in coding.labels)
             notes.append(f"The categories are {order}. A positive coefficient favours higher ones.")
         if coding.unused:
             notes.append(
