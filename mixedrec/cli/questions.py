@@ -158,7 +158,7 @@ def reliability(source: Source, target: float, output: str | None) -> None:
     needed = result.raters_needed(target)
     note(f"Raters needed per {result.target} for a reliability of {target:g}: {needed:g}")
     if source.distribution.name != "gaussian":
-        note("These are on the latent scale. The raw answers, which are coarser, are less reliable.")
+        note("These are on the latent scale, not that of the raw answers.")
     emit(result.table.rename_axis(result.table.index.name or "name"), output)
 
 
