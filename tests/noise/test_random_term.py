@@ -70,3 +70,11 @@ def test_noisy_raters_count_less_in_a_leaderboard():
     plain, fit = (mr.mixedlm(F, data, noise=noise).fit() for noise in (None, OWN))
     best, *others = (mr.leaderboard(own, "item", 30)["score"].sort_index() for own in (known, plain, fit))
     assert (others[1] - best).std() < 0.3 * (others[0] - best).std()
+
+
+def test_a_large_fit_with_few_rows_a_rater_goes_the_whole_way(monkeypatch):
+    model = mr.mixedlm("y ~ x + (1 | user)", ratings(0, 5000, 1, 20_000, shape=2), noise=OWN)
+    quick = model.fit()
+    monkeypatch.setattr("mixedrec.solver.responses.noise._MANY_ROWS", np.inf)
+    close = model.fit().noise_table()
+    assert (abs(quick.noise_params - close["estimate"]) < 0.3 * close["se"]).all()

@@ -36,6 +36,9 @@ _MOST_ROUNDS = 300
 # The rounds end when the levels' precisions move by this many posterior SDs, in root mean square, and the
 # variances' Newton decrement is below the second number. The last fit then takes the variances the whole way.
 _SETTLED, _SETTLED_IF_LARGE = (2e-4, 1e-4), (0.05, 20.0)
+_LEFT_TO_GO = 0.2
+# Below this mean leverage the residuals hardly depend on the variances, so rounds need not refine those.
+_SLIGHT_LEVERAGE = 0.05
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,6 +103,16 @@ def _no_maximum() -> ConvergenceError:
         "The model of the noise has no best fit, as when the rows of one of its groups are too few or are "
         "all fitted exactly. Merge such groups, or shrink them by a random term such as noise='~ (1 | g)'."
     )
+
+
+def _is_near(levels: LevelLikelihood, before: Array, vector: Array, leverage: float) -> bool:
+    """Whether the noise's parameters have under `_LEFT_TO_GO` standard errors to move in all later rounds.
+
+    Each round leaves a share of the distance, which is seldom above twice the mean leverage.
+    """
+    moved = np.sqrt(abs(levels(np.append(vector[0], before[1:]))[0] - levels(vector)[0]))
+    share = min(2 * leverage, 0.8)
+    return bool(moved * share / (1 - share) < _LEFT_TO_GO)
 
 
 class _Fitter:
@@ -179,9 +192,10 @@ class _Fitter:
         theta, weights = parameters.pack(start), np.broadcast_to(rows.weights, problem.n_rows)
         vector, earlier, current = np.append(np.zeros(k + 1), 2.0), np.zeros(n_levels), problem
         (reach, near), decrement = _SETTLED_IF_LARGE if self.large else _SETTLED, np.inf
+        leverage = 1.0
         for done in range(_MOST_ROUNDS):
             criterion = Criterion(current, self.reml, probing)
-            if self.large and decrement < near:
+            if self.large and decrement < near and leverage < _SLIGHT_LEVERAGE:
                 point = criterion.at(theta)
             else:
                 descent = optimise(criterion, theta, schedule).descent
@@ -193,6 +207,7 @@ class _Fitter:
             squares *= squares
             squares *= rows.weights / point.scale
             levels = LevelLikelihood(self.columns, codes, n_levels, squares, df)
+            leverage = 1 - levels.df.sum() / problem.n_rows
             before, vector = vector, levels.minimum(vector)
             shapes = np.exp(vector[-1]) + levels.df / 2
             logs = np.log(shapes / (np.exp(vector[-1]) + levels.sums(vector)[0] / 2)) - vector[0]
@@ -204,9 +219,10 @@ class _Fitter:
             if k:
                 weights *= np.exp(-self.columns @ vector[1:-1])
             moved = np.var(logs - earlier) * (1 + levels.df.mean() / 2)
-            moved += np.square(vector - before)[1:-1].sum() * (1 + levels.df.mean() / 2)
             earlier = logs
-            if settled := bool(moved < reach**2 and decrement < near):
+            if settled := bool(
+                moved < reach**2 and decrement < near and _is_near(levels, before, vector, leverage)
+            ):
                 break
             del criterion, point, squares, df
             current = rows.reweighted(weights)
