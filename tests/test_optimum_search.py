@@ -21,7 +21,9 @@ def test_reaches_the_best_known_optimum(seed):
     assert fit.llf >= designs.stored_optima()[seed] - designs.TOLERANCE
 
 
-@pytest.mark.parametrize("seed", [163, 224, 242, 257, 274, 1252, 1260, 1557, 3240, 3350])
+@pytest.mark.parametrize(
+    "seed", [163, 224, 242, 257, 274, 1252, 1260, 1557, 3240, 3350, 4748, 9743, 12872, 13694]
+)
 def test_finds_the_higher_peak_where_heavy_and_light_levels_disagree(seed):
     one_start, default = designs.shortfalls(seed)
     assert default < designs.TOLERANCE < one_start

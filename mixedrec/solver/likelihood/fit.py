@@ -153,7 +153,7 @@ def _search(
 ) -> Optimum[Point]:
     """Descend from other starts, and keep the lowest deviance."""
     peaks, n_steps = [best.descent.point] * best.converged, best.n_steps
-    for start in other_starts(best.descent.point, widely, doubtful=not best.descent.converged):
+    for start in other_starts(best.descent.point, widely, stalled=not best.descent.converged):
         with suppress(ConvergenceError, np.linalg.LinAlgError):
             other = optimise(criterion, criterion.parameters.pack(start), schedule, progress, peaks)
             n_steps += other.n_steps

@@ -8,13 +8,14 @@ import numpy as np
 
 from mixedrec.solver.likelihood.criterion import Point
 from mixedrec.solver.likelihood.newton import eigenvalue_precisions
+from mixedrec.solver.likelihood.rehearsal import rehearse
 from mixedrec.solver.problem.problem import Problem
 from mixedrec.solver.rows import Array
 
 # Rival peaks turn up where a factor has few levels. With slopes they also do where a variance is within a few
 # standard errors of zero, or the heaviest level outweighs the median one several times.
 # `python -m benchmarks.peaks` counts what these rules and the scan miss.
-_FEW_LEVELS = 12
+_FEW_LEVELS, _MANY_LEVELS, _MOST_LEVELS_REHEARSED = 12, 50, 20_000
 _WELL_DETERMINED, _BEYOND_DOUBT = 2.5, 10.0  # standard errors from zero
 _LOPSIDED = 10.0
 _RANDOM_STARTS = 4
@@ -42,13 +43,15 @@ def moment_start(problem: Problem) -> Array:
     return np.diag(np.maximum(variance / residual, 0.1 / problem.level_weight))
 
 
-def other_starts(point: Point, widely: bool, doubtful: bool) -> Iterator[Array]:
+def other_starts(point: Point, widely: bool, stalled: bool) -> Iterator[Array]:
     """Yield starts from which a higher peak than ``point`` may be reached.
 
-    Any dip in a scan of one variance gives one. Where evaluations are cheap enough to search ``widely``,
-    data of a kind that has rival peaks, or a ``doubtful`` descent, get many more.
+    Any dip in a scan of one variance gives one. Data of a kind that has rival peaks, or a ``stalled``
+    descent, get many more. With many levels those are rehearsed first. With few, all are yielded, if
+    evaluations are cheap enough to search ``widely``.
     """
     problem, parameters = point.problem, point.problem.parameters
+    doubtful = stalled
     if not doubtful and all(np.ptp(zz, axis=0).max() <= 1e-9 * zz.max() for zz in problem.sums.zz):
         return
     values, axes, precisions = eigenvalue_precisions(point, parameters)
@@ -65,13 +68,16 @@ def other_starts(point: Point, widely: bool, doubtful: bool) -> Iterator[Array]:
                 yield point.relative + 0.999 * changes[dip] * np.outer(axes[:, index], axes[:, index])
             # A rough scan may hide a dip at zero.
             doubtful |= certainty[index] > 0.5 and rise[0] < 0.25
-    if not widely:
-        return
-    doubtful |= min(factor.n_levels for factor in problem.factors) < _FEW_LEVELS
+    fewest = min(factor.n_levels for factor in problem.factors)
+    doubtful |= fewest < _FEW_LEVELS
     if not doubtful and parameters.width > len(problem.factors):
         lopsided = any(counts.max() > _LOPSIDED * np.median(counts) for counts in problem.sums.counts)
         doubtful = certainty.min() < (_BEYOND_DOUBT if lopsided else _WELL_DETERMINED)
-    if doubtful:
+    if doubtful and fewest >= _MANY_LEVELS and not stalled:
+        for factor, own in enumerate(problem.factors):
+            if own.width > 1 and own.n_levels <= _MOST_LEVELS_REHEARSED:
+                yield from rehearse(point, factor, np.array(list(_spread_starts(problem, point.relative))))
+    elif doubtful and widely:
         yield from _spread_starts(problem, point.relative)
 
 

@@ -24,6 +24,7 @@ from mixedrec.solver.linalg.qr import (
     triangle_of,
 )
 from mixedrec.solver.parallel.shards import RowShards, pieces
+from mixedrec.solver.problem.dummies import sparse_columns, sparse_triangle
 from mixedrec.solver.rows import Array, Codes, Factor, FactorRows, Membership, Rows
 
 
@@ -112,13 +113,16 @@ def find_scaling(shards: RowShards, factors: Sequence[Factor], response: str, li
 
 def _summarise(rows: Rows, linked: bool) -> list[tuple[tuple[int, float], list[Array | None]]]:
     """For each piece: (rows, sum of weights), and R of [1 X y] and of each [1 Z]."""
-    parts = []
-    for piece in pieces(rows):
+    parts, x = [], sparse_columns(rows)
+    for piece in pieces(rows) if x is None else [rows]:
         n, weights = len(piece), piece.weights
         root = None if weights is None else np.sqrt(weights)
         totals = n, n if weights is None else weights.sum()
         y = piece.y if linked else piece.y_less_offset
-        factors: list[Array | None] = [_weighted_triangle((piece.x, y[:, None]), root)]
+        fixed = (
+            _weighted_triangle((piece.x, y[:, None]), root) if x is None else sparse_triangle(x, y, weights)
+        )
+        factors: list[Array | None] = [fixed]
         for z in piece.z:
             values = z.values if isinstance(z, Membership) else np.sqrt(z.power(2).sum(axis=1))[:, None]
             factors.append(None if values is None else _weighted_triangle((values,), root))

@@ -6,11 +6,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import sparse
 
 from mixedrec.memory import require_memory
 from mixedrec.solver.parallel.shards import RowShards, pieces
+from mixedrec.solver.problem.dummies import sparse_columns, sparse_triangle
 from mixedrec.solver.problem.scaling import Scaling
-from mixedrec.solver.rows import Array, Codes, Factor, Rows, entries, take_out_effects
+from mixedrec.solver.rows import Array, Codes, Factor, Rows, as_matrix, entries, take_out_effects
 
 _COPIES_IN_A_FIT = 8
 
@@ -66,24 +68,42 @@ def _sum_shard(
         table[0, -1] if own else np.zeros(table.shape[2] * count)
         for table, own in zip(tables, free, strict=True)
     ]
-    for piece in pieces(rows):
-        columns, weights = scaling.columns(piece), scaling.weights(piece)
+    x = sparse_columns(rows)
+    for piece in pieces(rows) if x is None else [rows]:
+        columns, weights = (
+            scaling.columns(piece) if x is None else np.empty((0, len(rows))),
+            scaling.weights(piece),
+        )
         weighted = columns if weights is None else columns * weights
-        tt += np.vecdot(weighted[:, None], columns) if width <= 3 else weighted @ columns.T
+        if x is None:
+            tt += np.vecdot(weighted[:, None], columns) if width <= 3 else weighted @ columns.T
         for index, (z, table) in enumerate(zip(piece.z, tables, strict=True)):
             at, codes, values = entries(scaling.whiten(index, z))
             codes = codes.astype(np.intp)
             own: list = [1.0 if weights is None else weights[at]]
             if values is not None:
                 own = list(values.T * own[0])
-            skipped = int(constant and values is None)
+            skipped = int(constant and values is None) if x is None else width
             add_by_level(table[:, skipped:], codes, values, [*weighted[skipped:, at], *own])
             if count and not free[index]:
                 np.add.at(counts[index], codes, 1.0)
     for table, intercept in zip(tables, intercepts, strict=True):
         if constant and intercept:
             table[0, 0] = table[0, -1] * columns[0, 0]
-    return tt, tables, counts
+    return tt if x is None else _sum_sparse(rows, x, scaling, tables), tables, counts
+
+
+def _sum_sparse(rows: Rows, x: sparse.csr_array, scaling: Scaling, tables: Sequence[Array]) -> Array:
+    """Fill in Z'WT and return T'WT, by summing the user's sparse columns and only then mixing them."""
+    weights, y, width = scaling.weights(rows), rows.y_less_offset, len(scaling.triangle)
+    columns = sparse.hstack([x, y[:, None]], format="csr")
+    weighted = columns if weights is None else sparse.diags_array(weights) @ columns
+    for index, (z, table) in enumerate(zip(rows.z, tables, strict=True)):
+        k, _, n_levels = table.shape
+        sums = (weighted.T @ as_matrix(scaling.whiten(index, z), n_levels)).T @ scaling.mixing
+        table[:, :width] = sums.reshape(n_levels, k, width).transpose(1, 2, 0)
+    root = sparse_triangle(x, y, weights)[:, 1:] @ scaling.mixing
+    return root.T @ root
 
 
 def residual_products(rows: Rows, scaling: Scaling, effects: Sequence[Array]) -> Array:
