@@ -26,7 +26,7 @@ def win_probabilities(fit: Fitted, top: int = 12, ax: Axes | None = None) -> Fig
     chances = np.full((n, n), np.nan)
     chances[~np.eye(n, dtype=bool)] = (table["win"] + table["tie"] / 2).where(table["linked"])
     labels = [f"{place}. {name}" for place, name in enumerate(names, 1)]
-    title = "Chance of winning, in percent"
+    title = "Percent chance of winning, with a tie as half"
     ax = axes(ax, title, "Opponent, by its number", left=margin_for(labels), height=1.5 + 0.18 * n)
     ax.pcolormesh(*[np.arange(n + 1) - 0.5] * 2, chances, cmap="RdBu", vmin=-0.1, vmax=1.1)
     ax.invert_yaxis()

@@ -46,7 +46,7 @@ _CLEAR_AGREEMENT = 0.005
 # A run of one score is flagged below this chance, where an honest rater repeats it at least this often.
 _RUN_CHANCE, _REPEAT_CHANCE = 1e-3, 0.6
 _NEARLY_ALL = 0.9
-_FEWEST_SCORES, _MOST_ROUNDS = 3, 12
+_FEWEST_TO_JUDGE, _MOST_ROUNDS = 5, 12
 
 
 def screen_raters(
@@ -195,7 +195,7 @@ class _Lines:
 
     @property
     def correlation(self) -> Array:
-        varies = (np.minimum(self.mm, self.yy) > 1e-20 * self.total) & (self.df + 1 >= _FEWEST_SCORES)
+        varies = (np.minimum(self.mm, self.yy) > 1e-20 * self.total) & (self.df > 1)
         return np.clip(self.my / np.sqrt(np.where(varies, self.mm * self.yy, np.nan)), -1, 1)
 
     def judge(self, trust: Array, ends: tuple[float, float], widen: bool) -> tuple[Array, np.ndarray]:
@@ -211,7 +211,7 @@ class _Lines:
         r, df = np.nan_to_num(self.correlation), np.maximum(self.df - 1, 1)
         agrees = special.stdtr(df, -r * np.sqrt(df / np.maximum(1 - r**2, 1e-12))) < _CLEAR_AGREEMENT
         # Without a consensus that varies, noise alone would pass for randomness.
-        blind = (self.df + 1 < _FEWEST_SCORES) | (self.mm < 0.02 * self.df * self.total)
+        blind = (self.df + 1 < _FEWEST_TO_JUDGE) | (self.mm < 0.02 * self.df * self.total)
         return np.where(agrees | blind, -np.inf, np.logaddexp(random, backward) - limit), backward > random
 
     def _widened(self, trust: Array, room: Array) -> _Lines:

@@ -44,7 +44,9 @@ def votes_document(
         f"There are {counted(fit.nobs, 'vote')} among {counted(size, 'contestant')}. {source or ''}".strip()
     )
     findings = [_leader(fit, board, pairs), Paragraph(data, "Data.")]
-    findings += [Paragraph(text, alert="no chain" in text or "not converge" in text) for text in fit.remarks]
+    if fit.remarks:
+        doubtful = not fit.converged or "component" in board
+        findings.append(Paragraph(" ".join(fit.remarks), "Caution." if doubtful else "Notes.", doubtful))
     sections = [_leaderboard(board, size), _chances(fit, len(board)), _method(fit)]
     heading = "Rankings from votes" if title is None else str(title)
     results = {"fit": fit, "leaderboard": board, "head_to_head": pairs}
