@@ -2,10 +2,14 @@
 
 For x ~ N(0, Sigma), a level given all the others has covariance K and mean m = -K H_off x, so its
 covariance is K + E[m m']. Only that last, usually small, share is sampled (Siden, Lindgren, Bolin and
-Villani 2018), and draws are added until it leaves nearly all standard errors within 3%.
+Villani 2018), and draws are added until it leaves nearly all standard errors within 3%. Likewise
+Sigma = K + E[x m'], which gives the diagonal of N Sigma N' with far less noise than (N x)^2 where m is small.
 """
 
 from __future__ import annotations
+
+from functools import cached_property
+from itertools import combinations_with_replacement
 
 import numpy as np
 
@@ -45,7 +49,8 @@ class SampledInverse:
     def _restart(self) -> None:
         self._count = 0
         self._kept: list[tuple[Array, Array, Array]] = []
-        self._spill_sum = np.zeros_like(self._system.first.shrink)
+        # The sums of (N x)(N x)', (N x)(N m)' and (N m)(N m)'.
+        self._spill_sums = [np.zeros_like(self._system.first.shrink) for _ in range(3)]
         self._mean_sums = [np.zeros_like(levels.shrink) for levels in self._system.rest]
 
     def _add(self, total: int) -> None:
@@ -55,8 +60,11 @@ class SampledInverse:
         for batch in batches(self._count, total, batch_size(longest)):
             x = system.inverse.draw(white_noise(coupling.size, total, batch, (self._seed, _STREAM)))
             means = -coupling.times([levels.shrink for levels in system.rest], system.off_diagonal(x))
-            spill = coupling.forward(x)
-            self._spill_sum += np.einsum("lac,lbc->lab", spill, spill)
+            spill, passed = coupling.forward(x), coupling.forward(means)
+            for sums, pair in zip(
+                self._spill_sums, combinations_with_replacement((spill, passed), 2), strict=True
+            ):
+                sums += np.einsum("lac,lbc->lab", *pair)
             for sums, part in zip(self._mean_sums, coupling.split(means), strict=True):
                 sums += np.einsum("lac,lbc->lab", part, part)
             if total == coupling.size or batch.start * longest < _KEPT_CELLS:
@@ -66,21 +74,22 @@ class SampledInverse:
         self._count = total
 
     def _sampled_share(self) -> float:
-        shrink = self._system.first.shrink
-        pairs = [(shrink, times(times(shrink, self.spill), shrink))]
-        pairs += [
-            (lv.shrink, s / self._count) for lv, s in zip(self._system.rest, self._mean_sums, strict=True)
-        ]
-        shares = []
-        for known, sampled in pairs:
-            known, sampled = (np.diagonal(stack, axis1=1, axis2=2) for stack in (known, sampled))
-            shares.append(np.quantile(sampled / (known + sampled + 1e-300), 0.995))
-        return float(max(shares))
+        """Return the noise in nearly all variances, as the sampled share that would be as noisy."""
+        shrink, count = self._system.first.shrink, self._count
+        whole, _, passed = (
+            _diagonals(times(times(shrink, sums), shrink)) / count for sums in self._spill_sums
+        )
+        pairs = [(_diagonals(shrink) + whole, np.sqrt(whole * np.minimum(whole, passed)))]
+        for levels, sums in zip(self._system.rest, self._mean_sums, strict=True):
+            pairs.append((_diagonals(levels.shrink + sums / count), _diagonals(sums) / count))
+        return float(max(np.quantile(noisy / (total + 1e-300), 0.995) for total, noisy in pairs))
 
-    @property
+    @cached_property
     def spill(self) -> Array:
-        """The diagonal blocks of N Sigma N'."""
-        return self._spill_sum / self._count
+        whole, mixed, passed = (sums / self._count for sums in self._spill_sums)
+        known = self._system.coupling.forward_diagonal([levels.shrink for levels in self._system.rest])
+        quieter = _diagonals(passed).sum(axis=1) < _diagonals(whole).sum(axis=1)
+        return np.where(quieter[:, None, None], known + (mixed + mixed.mT) / 2, whole)
 
     def level_covariances(self) -> list[Array]:
         return [lv.shrink + s / self._count for lv, s in zip(self._system.rest, self._mean_sums, strict=True)]
@@ -101,3 +110,7 @@ class SampledInverse:
                 direct = coupling.lookup(rows[inside], span.start + level * k + other)
                 found[inside] += direct * levels.shrink[level, other, column]
         return found
+
+
+def _diagonals(stack: Array) -> Array:
+    return np.diagonal(stack, axis1=1, axis2=2)
