@@ -88,6 +88,7 @@ def _facts(fitted: "Fit", formula: str) -> dict[str, Any]:
         "n_dropped": int(fitted.n_dropped),
         "llf": number(fitted.facts.get("llf", math.nan)),
         "scale": number(fitted.scale),
+        "taste_variance": fitted.facts.get("taste_variance"),
         "fe_params": {name: number(value) for name, value in fitted.fe_params.items()},
         "family_params": {name: number(value) for name, value in own.items()},
         "noise_params": {name: number(value) for name, value in noise.items()},
