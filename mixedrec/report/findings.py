@@ -6,9 +6,8 @@ import pandas as pd
 
 from mixedrec.ratings import CrossValidation
 from mixedrec.ratings.spread import larger_variance
-from mixedrec.report import words
+from mixedrec.report import raters, words
 from mixedrec.report.content import Paragraph
-from mixedrec.report.sections import raters
 from mixedrec.report.study import Study
 from mixedrec.report.words import counted, number, numbers, percent
 

@@ -10,9 +10,9 @@ from mixedrec import plots
 from mixedrec.markup import TextTable
 from mixedrec.plots.levels import board_names
 from mixedrec.ratings.agreement import USUAL_RELIABILITY
+from mixedrec.report import raters as screened
 from mixedrec.report import words
 from mixedrec.report.content import Block, Chart, Figure, Paragraph, Section
-from mixedrec.report.sections import raters as screened
 from mixedrec.report.study import Study
 from mixedrec.report.words import count, counted, numbers
 
