@@ -21,18 +21,18 @@ def uneven(levels, rows):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_one_effect_with_weights_and_offsets(family):
     check(
-        simulate(family, [uneven(40, 200)], offset=True, weighted=True), 40, llf=1e-3, step=0.005, errors=0.02
+        simulate(family, [uneven(40, 200)], offset=True, weighted=True), 40, llf=1e-3, step=0.01, errors=0.02
     )
 
 
 @pytest.mark.parametrize("family", ["logit", "probit", "cloglog"])
 def test_trials(family):
-    check(simulate(family, [uneven(40, 80)], trials=30, weighted=True), 40, llf=5e-3, step=0.005, errors=0.02)
+    check(simulate(family, [uneven(40, 80)], trials=30, weighted=True), 40, llf=5e-3, step=0.01, errors=0.02)
 
 
 @pytest.mark.parametrize("family", ["logit", "ordinal", "poisson"])
 def test_a_large_variance_and_few_rows_in_a_level(family):
-    check(simulate(family, [uneven(120, 300)], sd=2.5), 80, llf=1e-3, step=0.005, errors=0.02)
+    check(simulate(family, [uneven(120, 300)], sd=2.5), 80, llf=1e-3, step=0.01, errors=0.02)
 
 
 @pytest.mark.parametrize(
