@@ -13,5 +13,8 @@ if [ -z "${RSCRIPT:-}" ] && [ ! -x "$peers/r/bin/Rscript" ]; then
         r-lme4 r-lmertest r-pbkrtest r-emmeans r-glmmtmb r-ordinal r-nlme r-jsonlite
 fi
 "${PYTHON:-python}" -m pip install --quiet --upgrade --target "$peers/python" \
-    gpboost mixedlm glmm scikit-surprise myfm cmfrec choix evalica myfm cmfrec
+    gpboost mixedlm glmm scikit-surprise myfm cmfrec choix evalica
+# The first release, which the awkward shapes are timed against.
+mkdir -p "$peers/released"
+git -C "$peers/../.." archive 29c8350 mixedrec | tar -x -C "$peers/released"
 exec "$@"

@@ -63,7 +63,7 @@ def measure(job: Job, timeout: float) -> dict[str, Any]:
     """Return the worker's figures; or ``timed_out``, with `timeout` as the seconds; or ``failed``."""
     prepare(job)
     environment = dict(os.environ)
-    if job.is_peer and job.tool != "pandas" and (PEERS / "python").exists():
+    if job.is_peer and job.tool not in ("pandas", "released") and (PEERS / "python").exists():
         environment["PYTHONPATH"] = str(PEERS / "python")
     with tempfile.TemporaryDirectory() as folder, open(Path(folder, "log"), "w+") as log:
         output = Path(folder, "result.json")

@@ -1,5 +1,6 @@
 """The Python peers' timed tasks, with their default settings. They have the same form as those in `ours`."""
 
+import re
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
@@ -13,17 +14,36 @@ Timed = Callable[[], dict[str, Any] | None]
 
 
 def gpboost_ml(name: str) -> Timed:
+    """GPBoost has no correlated slopes, so it is given the simpler model with independent ones."""
+    import patsy
     from gpboost import GPModel
 
-    data = load(name)
+    data, formula = load(name), WORKLOADS[name].formula
+    terms = re.findall(r"\((\w+) \| (\w+)\)", formula)
+    fixed = formula[formula.index("~") + 1 : formula.index("+ (")].strip()
+    slopes = {number: slope for number, (slope, _) in enumerate(terms, 1) if slope != "1"}
 
     def timed() -> dict[str, Any]:
-        model = GPModel(group_data=data[["user", "item"]], likelihood="gaussian")
-        model.fit(y=data["rating"].to_numpy(), X=np.ones((len(data), 1)))
+        options = {
+            "group_rand_coef_data": data[list(slopes.values())].to_numpy(),
+            "ind_effect_group_rand_coef": list(slopes),
+        }
+        model = GPModel(
+            group_data=data[[g for _, g in terms]], likelihood="gaussian", **options if slopes else {}
+        )
+        x = np.ones((len(data), 1)) if fixed == "1" else np.asarray(patsy.dmatrix(fixed, data))
+        model.fit(y=data["rating"].to_numpy(), X=x)
         model.get_cov_pars(), model.get_coef()
         return {"llf": -float(model.get_current_neg_log_likelihood())}
 
     return timed
+
+
+def glmm_fit(name: str) -> Timed:
+    from glmm import fit
+
+    data = load(name)
+    return lambda: {"llf": float(fit(data, WORKLOADS[name].formula, satterthwaite=False).loglik)}
 
 
 def mixedlm_fit(name: str) -> Timed:

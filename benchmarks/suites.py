@@ -4,8 +4,9 @@ from dataclasses import dataclass
 from functools import partial
 
 from benchmarks.measure import Job
+from benchmarks.real_models import MODELS
 from benchmarks.targets import Accuracy, Limit, MeanSpeed, Measured, Row, Speed, Target
-from benchmarks.workloads import WORKLOADS
+from benchmarks.workloads import AWKWARD, WORKLOADS
 
 ours = partial(Job, "mixedrec")
 REAL = ("insteval", "movielens")
@@ -79,6 +80,17 @@ def _taste(workload: str, faster: float, peers: tuple[str, ...] = ("myfm",)) -> 
     return [Speed(_work(workload, "fit and predict"), job, (against[0],), faster), *accuracy]
 
 
+def _awkward(workload: str) -> list[Target]:
+    job, work = ours("summary", workload), _work(workload, "fit and summary")
+    released = Job("released", "fit" if workload == "pupils" else "summary", workload)
+    return [
+        Speed(work, job, (Job("gpboost", "ml", workload),), 30 if workload == "shop" else 2),
+        Speed(work, job, (released,), {"pupils": 10, "shop": None}.get(workload, 5)),
+        _beside_fit(workload, "HTML report", "report", 10),
+    ]
+
+
+_untuned = tuple(_fit(workload, ["glmm", "mixedlm", "lme4"], 2) for workload in MODELS)
 _larger = tuple(_fit(workload, ["lme4", "mixedlm"], 2) for workload in LARGER)
 
 SUITES = {
@@ -90,12 +102,32 @@ SUITES = {
         "Slopes, nesting and covariates",
         [*_larger, MeanSpeed("geometric mean of the six, against the faster peer", _larger, 5)],
     ),
+    "untuned": Suite(
+        "Twenty more real models",
+        [*_untuned, MeanSpeed("geometric mean of the twenty, against the fastest peer", _untuned, 5)],
+        patience=6,
+    ),
+    "shapes": Suite(
+        "Sparse and awkward shapes",
+        [
+            *(target for workload in AWKWARD for target in _awkward(workload)),
+            Limit(_work("pupils", "llf_se"), ours("fit", "pupils"), "llf_se", 1),
+            Speed(
+                _work("shop_10m", "fit"),
+                ours("fit", "shop_10m"),
+                (ours("fit", "shop"),),
+                within=15,
+                label="1m rows",
+            ),
+        ],
+        patience=45,
+    ),
     "small": Suite(
         "Small models",
         [
             _fit(w, *peer)
             for w in ("sleepstudy", "penicillin")
-            for peer in ((["lme4"], 1), (["mixedlm"], None))
+            for peer in ((["lme4"], 1), (["mixedlm", "glmm"], 1))
         ],
     ),
     "1m": Suite(

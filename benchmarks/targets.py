@@ -16,6 +16,8 @@ NAMES = {
     ("gpboost", "generalized"): "GPBoost",
     ("lme4", "generalized"): "glmer",
     ("ordinal", "generalized"): "clmm",
+    ("released", "summary"): "mixedrec 0.1.0",
+    ("released", "fit"): "the fit of mixedrec 0.1.0",
     ("myfm", "taste"): "myFM",
     ("surprise", "taste"): "SVD++",
     ("pandas", "means"): "pandas group-by",

@@ -38,7 +38,9 @@ def best_run(set_up: Callable[[], Callable[[], Any]], output: Path) -> dict[str,
 
 
 def main(tool: str, task: str, workload: str, output: str) -> None:
-    if tool == "mixedrec":
+    if tool == "released":
+        sys.path.insert(0, str(Path(__file__).parent / ".peers" / "released"))
+    if tool in ("mixedrec", "released"):
         set_up = getattr(import_module("benchmarks.ours"), task)
     else:
         set_up = getattr(import_module("benchmarks.peers"), f"{tool}_{task}")

@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from benchmarks import real_models, shapes
 from tests.reference import datasets, stored
 
 CACHE = Path(__file__).parent / ".cache"
@@ -182,6 +183,22 @@ WORKLOADS |= {
     f"{name}_likes": _discrete(WORKLOADS[name], "binomial") for name in ("insteval", "movielens", "1m")
 }
 WORKLOADS |= {f"{name}_stars": _discrete(WORKLOADS[name], "ordinal") for name in ("insteval", "32m")}
+WORKLOADS |= {
+    key: Workload(name, formula, partial(real_models.complete_rows, package, name, formula))
+    for key, (package, name, formula) in real_models.MODELS.items()
+}
+
+
+def _shape(name: str, rows: int) -> Workload:
+    make = shapes.SHAPES[name]
+    formula = make(4000, np.random.default_rng(1))[0]
+    return Workload(f"{name}, {rows:,} rows", formula, lambda: make(rows, np.random.default_rng(1))[1])
+
+
+AWKWARD = {"shop": 1_000_000, "pupils": 600_000, "four": 1_000_000, "slopes": 1_000_000, "wide": 300_000}
+WORKLOADS |= {name: _shape(name, rows) for name, rows in AWKWARD.items()} | {
+    "shop_10m": _shape("shop", 10**7)
+}
 
 
 def prepare(file: str) -> None:

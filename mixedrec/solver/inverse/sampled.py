@@ -79,7 +79,9 @@ class SampledInverse:
         whole, _, passed = (
             _diagonals(times(times(shrink, sums), shrink)) / count for sums in self._spill_sums
         )
-        pairs = [(_diagonals(shrink) + whole, np.sqrt(whole * np.minimum(whole, passed)))]
+        pairs: list[tuple[Array, Array]] = [
+            (_diagonals(shrink) + whole, np.sqrt(whole * np.minimum(whole, passed)))
+        ]
         for levels, sums in zip(self._system.rest, self._mean_sums, strict=True):
             pairs.append((_diagonals(levels.shrink + sums / count), _diagonals(sums) / count))
         return float(max(np.quantile(noisy / (total + 1e-300), 0.995) for total, noisy in pairs))
