@@ -19,6 +19,7 @@ _HOMES = {
     "moments": "estimators",
     "ols": "estimators",
     "pairwise": "estimators",
+    "power": "estimators",
     "anova": "estimators",
     "table": "report",
     "compare": "ratings",

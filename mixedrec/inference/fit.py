@@ -18,13 +18,14 @@ from mixedrec.solver import (
     Problem,
     expected_information,
     fit_gaussian,
+    refit,
     variance_covariance,
 )
 
 
 @dataclass(frozen=True, eq=False)
 class MixedFit:
-    """A fit of another family overrides the properties that describe it, and `simulator`."""
+    """A fit of another family overrides the properties that describe it, `simulator` and `fitted_to`."""
 
     design: Design
     problem: Problem
@@ -66,6 +67,23 @@ class MixedFit:
         fixed = self.fixed_part() + (0.0 if rows.offset is None else rows.offset)
         return Simulator(self.problem, rows, self.estimates, self.family, fixed, entropy)
 
+    def problem_for(self, design: Design) -> Problem:
+        """Return the problem of the same model on another design."""
+        linked = design.spec.response_coding.kind != "number"
+        return Problem(design.rows, design.spec.factors, self.problem.response, linked)
+
+    def fitted_to(self, design: Design, problem: Problem, nearby: bool = False) -> MixedFit:
+        """Fit the same model, in the same way, to other rows.
+
+        ``nearby`` says that only the response is new, and was simulated from this fit. The search then starts
+        at these estimates, and may leave out the log-likelihood.
+        """
+        old = self.estimates
+        if nearby:
+            return MixedFit(design, problem, refit(problem, old))
+        solver = "iterative" if old.solver == "iterative" else "exact"
+        return MixedFit(design, problem, fit_gaussian(problem, reml=old.reml, solver=solver))
+
     @cached_property
     def posterior(self) -> Posterior:
         return Posterior(self.problem, self.estimates)
@@ -99,8 +117,8 @@ class MixedFit:
         solver = "iterative" if estimates.solver == "iterative" else "exact"
         seed = 0 if estimates.probing is None else estimates.probing.seed
         start = None if any(estimates.singular) else estimates
-        refit = fit_gaussian(self.problem, reml=False, solver=solver, start=start, seed=seed)
-        return MixedFit(self.design, self.problem, refit)
+        found = fit_gaussian(self.problem, reml=False, solver=solver, start=start, seed=seed)
+        return MixedFit(self.design, self.problem, found)
 
     def regress(self, columns: Array) -> Array:
         """Return the least-squares coefficients of (n, c) columns on the fixed columns that were kept."""

@@ -37,8 +37,7 @@ class NoisyFit(MixedFit):
 
     @property
     def _origin(self) -> Problem:
-        assert self.problem.origin is not None
-        return self.problem.origin
+        return self.problem.origin or self.problem
 
     def _with_slopes(self, given: Array) -> Array:
         """Return the covariance of (theta, g, s), from that of (theta, s) given g."""
@@ -81,6 +80,12 @@ class NoisyFit(MixedFit):
         x, seed = self._spec.columns.matrix(self.design.table), old.probing.seed if old.probing else 0
         found = fit_noise(self._origin, x, self._spec.factor, reml=False, solver=old.solver, seed=seed)
         return NoisyFit.of(self.design, found)
+
+    def fitted_to(self, design: Design, problem: Problem, nearby: bool = False) -> MixedFit:
+        old, x = self.estimates, self._spec.columns.matrix(design.table)
+        start = old.relative if nearby and not any(old.singular) else None
+        found = fit_noise(problem, x, self._spec.factor, reml=old.reml, solver=old.solver, start=start)
+        return NoisyFit.of(design, found)
 
     def simulator(self, entropy: int) -> Simulator:
         plain, spec = vars(replace(super().simulator(entropy), problem=self._origin)), self._spec

@@ -6,6 +6,7 @@ Without ``ax`` the figure is unknown to pyplot: a notebook shows it, and ``savef
 from mixedrec.plots.assumptions import observed_vs_simulated, qq, residuals
 from mixedrec.plots.basic import curves, dot_chart, likelihood
 from mixedrec.plots.levels import counts, effects, leaderboard, shrinkage
+from mixedrec.plots.planning import power
 from mixedrec.plots.results import calibration, coefficients, error_by_count, holdout, variances
 from mixedrec.plots.votes import win_probabilities
 
@@ -21,6 +22,7 @@ __all__ = [
     "leaderboard",
     "likelihood",
     "observed_vs_simulated",
+    "power",
     "qq",
     "residuals",
     "shrinkage",

@@ -11,6 +11,7 @@ from mixedrec.solver.latent.taste import Taste
 from mixedrec.solver.least_squares.solve import LeastSquares
 from mixedrec.solver.likelihood.criterion import Criterion, Point
 from mixedrec.solver.likelihood.curvature import expected_information, variance_covariance
+from mixedrec.solver.likelihood.deletion import changes_by_row, changes_by_set, sole_owner
 from mixedrec.solver.likelihood.difference import deviance_difference
 from mixedrec.solver.likelihood.estimates import Estimates, estimates_at
 from mixedrec.solver.likelihood.fit import fit_for_prediction, fit_gaussian, refit
@@ -84,6 +85,8 @@ __all__ = [
     "absorb_ratings",
     "as_matrix",
     "blas_threads",
+    "changes_by_row",
+    "changes_by_set",
     "check_identified",
     "choose_solver",
     "components",
@@ -110,6 +113,7 @@ __all__ = [
     "random_part",
     "refit",
     "settled_sites",
+    "sole_owner",
     "square_root",
     "threads",
     "times",

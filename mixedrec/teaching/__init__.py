@@ -9,6 +9,7 @@ from mixedrec.report import Document
 from mixedrec.teaching.coin_tosses import coin
 from mixedrec.teaching.dummy_coding import dummies
 from mixedrec.teaching.estimator_trials import moments_vs_likelihood
+from mixedrec.teaching.repeated_measures import pseudoreplication
 from mixedrec.teaching.shrinking import shrinkage
 from mixedrec.teaching.star_scales import stars
 
@@ -18,6 +19,7 @@ LESSONS: dict[str, Callable[..., Document]] = {
     "shrinkage": shrinkage,
     "moments": moments_vs_likelihood,
     "stars": stars,
+    "pseudoreplication": pseudoreplication,
 }
 
-__all__ = ["LESSONS", "coin", "dummies", "moments_vs_likelihood", "shrinkage", "stars"]
+__all__ = ["LESSONS", "coin", "dummies", "moments_vs_likelihood", "pseudoreplication", "shrinkage", "stars"]

@@ -14,7 +14,6 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
-from scipy import stats
 
 from mixedrec import plots
 from mixedrec.errors import MixedrecError
@@ -25,6 +24,28 @@ from mixedrec.report.writers import Document
 from mixedrec.teaching.listing import Listing, whole
 
 _MOST_TOSSES, _MOST_GAMES, _MOST_DRAWS = 100_000, 200, 5_000_000
+_SIMULATION = """
+    import pandas as pd
+
+    def most_likely(K):   # for each row of K, bisect for the first r at which L stops rising
+        low, high = np.ones(len(K), dtype=int), K.min(axis=1)
+        while (low < high).any():
+            middle = (low + high) // 2
+            with np.errstate(divide="ignore"):
+                rising = np.log(K / middle[:, None] - 1).sum(axis=1) > 1e-9   # L(r + 1) > L(r)
+            low, high = np.where(rising, middle + 1, low), np.where(rising, high, middle)
+        return low
+
+    def trial(r, games):
+        K = r + nbinom.rvs(r, 0.5, size=({repeats}, games), random_state=rng)
+        errors = pd.DataFrame(dict(Moments=K.mean(axis=1) / 2, ML=most_likely(K))) - r
+        return pd.DataFrame(dict(bias=errors.mean(), bias_se=errors.sem(),
+                                 variance=errors.var(), rmse=(errors**2).mean() ** 0.5))
+
+    rng = np.random.default_rng({seed})
+    trials = pd.concat({{games: trial({r}, games) for games in {sizes}}}, names=["games", None])
+    print(trials.rmse.unstack().round(3))
+"""
 
 
 def coin(tosses: Sequence[int] = (7, 10, 9), *, repeats: int = 20_000, seed: int = 0) -> Document:
@@ -42,7 +63,7 @@ def coin(tosses: Sequence[int] = (7, 10, 9), *, repeats: int = 20_000, seed: int
         raise MixedrecError(f"tosses must hold 1 to {_MOST_GAMES} counts, such as (7, 10, 9).")
     games = [whole("Each number of tosses", k, 1, _MOST_TOSSES) for k in np.ravel(tosses).tolist()]
     repeats = whole("repeats", repeats, 100, _MOST_DRAWS // max(len(games), 50))
-    rng, listing = np.random.default_rng(whole("seed", seed, 0)), Listing()
+    seed, listing = whole("seed", seed, 0), Listing()
     by_moments = listing.run(f"""
         import numpy as np
 
@@ -60,7 +81,9 @@ def coin(tosses: Sequence[int] = (7, 10, 9), *, repeats: int = 20_000, seed: int
     peaks, moment = log_l.index[log_l > log_l.max() - 1e-9].tolist(), float(np.mean(games)) / 2
     shown = np.exp(log_l - log_l.max())
     shown = shown if len(shown) <= 25 else shown[shown > 1e-4]
-    trials = pd.concat({n: _trial(peaks[0], n, repeats, rng) for n in sorted({1, 3, 10, 50, len(games)})})
+    sizes = sorted({1, 3, 10, 50, len(games)})
+    simulation = listing.run(_SIMULATION.format(seed=seed, r=peaks[0], repeats=repeats, sizes=sizes))
+    trials = listing["trials"]
     here = trials.loc[len(games)]
     marks = {"Moments": moment, "ML": peaks[0]}
     rmse = trials["rmse"].unstack()[["Moments", "ML"]]
@@ -122,6 +145,7 @@ def coin(tosses: Sequence[int] = (7, 10, 9), *, repeats: int = 20_000, seed: int
             "Which is better?",
             [
                 Paragraph(trial),
+                simulation,
                 TextTable.of("Errors of the two estimators. RMSE is the root mean squared error.", columns),
                 Figure("More games help both.", [Chart("error", "RMSE by the number of games", chart)]),
             ],
@@ -129,23 +153,3 @@ def coin(tosses: Sequence[int] = (7, 10, 9), *, repeats: int = 20_000, seed: int
     ]
     results = {"moments": moment, "ml": peaks[0], "log_likelihood": log_l, "simulation": trials}
     return Document("Coin tosses", "Two ways to estimate one number", findings, sections, results)
-
-
-def most_likely(tosses: np.ndarray) -> np.ndarray:
-    """Return the smallest r at the likelihood's peak for each row of K, by bisection."""
-    low, high = np.ones(len(tosses), dtype=np.int64), tosses.min(axis=1)
-    while (low < high).any():
-        middle = (low + high) // 2
-        with np.errstate(divide="ignore"):
-            rising = np.log(tosses / middle[:, None] - 1).sum(axis=1) > 1e-9
-        low, high = np.where(rising, middle + 1, low), np.where(rising, high, middle)
-    return low
-
-
-def _trial(r: int, games: int, repeats: int, rng: np.random.Generator) -> pd.DataFrame:
-    tosses = r + stats.nbinom.rvs(r, 0.5, size=(repeats, games), random_state=rng)
-    errors = pd.DataFrame({"Moments": tosses.mean(axis=1) / 2, "ML": most_likely(tosses)}) - r
-    rmse = (errors**2).mean() ** 0.5
-    return pd.DataFrame(
-        {"bias": errors.mean(), "bias_se": errors.sem(), "variance": errors.var(), "rmse": rmse}
-    )

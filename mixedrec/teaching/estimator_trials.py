@@ -40,6 +40,8 @@ _TRIAL = """
                        item=fit.varcorr["item"].iloc[0, 0] - truth.item_sd**2)
 
     runs = pd.DataFrame(row for w in WORLDS for s in range({first}, {last}) for row in trial(w, s))
+    errors = runs.groupby(["world", "method"], sort=False)[["mean", "user", "item", "effects"]]
+    print(errors.mean().round(3))   # the bias of the mean and the two variances, and the effects' error
 """
 
 

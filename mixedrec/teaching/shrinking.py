@@ -5,7 +5,6 @@ from __future__ import annotations
 from functools import partial
 
 import numpy as np
-import pandas as pd
 
 from mixedrec import plots
 from mixedrec.markup import TextTable
@@ -34,6 +33,7 @@ def shrinkage(*, seed: int = 0) -> Document:
         item = np.repeat(np.arange(len(n)), n)
         data = pd.DataFrame({{"item": item, "rating": 3.5 + truth[item] + rng.normal(0, 1, len(item))}})
         fit = mr.mixedlm("rating ~ 1 + (1 | item)", data).fit()
+        print(fit.variance_table().sd.round(2).to_string())   # the truth is 0.5 and 1
     """)
     formula = listing.run("""
         k = fit.scale / fit.varcorr["item"].iloc[0, 0]
@@ -41,9 +41,13 @@ def shrinkage(*, seed: int = 0) -> Document:
         predicted = fit.effects("item").estimate
         print(round(k, 2), np.allclose(predicted, raw * n / (n + k)))
     """)
+    scoring = listing.run("""
+        effects = pd.DataFrame({"Raw mean": raw.to_numpy(), "REML": predicted.to_numpy()})
+        rmse = (effects.sub(truth, axis=0) ** 2).groupby(n).mean() ** 0.5
+        print(rmse.round(2))
+    """)
     fit, k, n, truth = (listing[name] for name in ("fit", "k", "n", "truth"))
-    effects = pd.DataFrame({"Raw mean": listing["raw"].to_numpy(), "REML": listing["predicted"].to_numpy()})
-    rmse = (effects.sub(truth, axis=0) ** 2).groupby(n).mean() ** 0.5
+    effects, rmse = listing["effects"], listing["rmse"]
     tops = {name: effects[name].nlargest(20).index for name in effects}
     findings = [
         Paragraph(
@@ -95,7 +99,7 @@ def shrinkage(*, seed: int = 0) -> Document:
     sections = [
         Section("Items with few ratings and with many", [Paragraph(problem), setup]),
         Section("A weighted compromise", [Paragraph(weight), formula, figure]),
-        Section("Closer to the truth", [table, Paragraph(ranking)]),
+        Section("Closer to the truth", [scoring, table, Paragraph(ranking)]),
     ]
     results = {"fit": fit, "rmse": rmse}
     return Document("Shrinkage", "How far to trust a mean of few ratings", findings, sections, results)

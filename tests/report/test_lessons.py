@@ -5,9 +5,8 @@ import pytest
 
 import mixedrec as mr
 from mixedrec.report.content import Code
-from mixedrec.teaching.coin_tosses import most_likely
 
-QUICK = {"coin": {"repeats": 500}, "moments": {"repeats": 10}}
+QUICK = {"coin": {"repeats": 500}, "moments": {"repeats": 10}, "pseudoreplication": {"repeats": 10}}
 
 
 @pytest.mark.parametrize("name", mr.teaching.LESSONS)
@@ -16,7 +15,8 @@ def test_a_lessons_code_prints_what_it_shows(name, capsys):
     for block in lesson.blocks:
         if isinstance(block, Code):
             exec(block.source, variables)
-            assert capsys.readouterr().out.split() == block.output.split()
+            assert capsys.readouterr().out.split() == block.output.split() != []
+    assert {"rng", "data", "runs"} & set(variables)  # The data were made in plain sight.
     assert lesson._repr_html_().count("<img") == len(lesson.charts) > 0
 
 
@@ -33,7 +33,11 @@ def test_coin_estimates():
 def test_bisection_finds_the_first_peak():
     tosses = np.random.default_rng(0).integers(1, 14, (300, 2))
     peaks = [max(range(1, min(k) + 1), key=lambda r: prod(comb(u - 1, r - 1) for u in k)) for k in tosses]
-    assert most_likely(tosses).tolist() == peaks
+    variables = {}
+    for block in mr.teaching.coin(repeats=100).blocks:
+        if isinstance(block, Code):
+            exec(block.source, variables)
+    assert variables["most_likely"](tosses).tolist() == peaks
 
 
 def test_coin_takes_any_tosses():
@@ -55,3 +59,11 @@ def test_shrinkage_helps_most_with_few_ratings():
     rmse = mr.teaching.shrinkage().results["rmse"]
     assert rmse.loc[1].tolist() == pytest.approx([1, 0.2**0.5], rel=0.15)
     assert rmse.loc[100].tolist() == pytest.approx([0.1, 0.1], rel=0.2)
+
+
+def test_the_right_mixed_models_are_the_tests_on_subjects():
+    results = mr.teaching.pseudoreplication(repeats=30).results
+    drug, cue = results["drug"], results["cue"]
+    assert drug["(1 | subject)"].tolist() == pytest.approx(drug["Subjects' means"].tolist(), abs=1e-3)
+    assert (cue["(cue | subject)"] - cue["Subjects' differences"]).abs().median() < 1e-3
+    assert (drug["Rows"] < 0.05).mean() > 0.3 and (cue["(1 | subject)"] < 0.05).mean() > 0.2

@@ -92,6 +92,16 @@ class GeneralizedFit(MixedFit):
             return self
         return self.refitted(choose_family(self.family).start(self.problem), "ep")
 
+    def fitted_to(self, design: Design, problem: Problem, nearby: bool = False) -> GeneralizedFit:
+        old = self.estimates
+        if np.ptp(response_range(problem)) == 0:
+            raise MixedrecError("The response is constant.")
+        start = replace(old, relative=problem.to_relative(old.covariances))
+        options = {"solver": old.solver, "approximation": old.approximation}
+        family = choose_family(self.family).start(problem)
+        warm = nearby and not any(old.singular)
+        return self.of(design, problem, family, self.seed, start=start if warm else None, **options)
+
     def simulator(self, entropy: int) -> Simulator:
         """A row of weight w stands for w rows, so it gets w draws."""
         rows, problem = self.design.rows, self.problem
@@ -99,7 +109,9 @@ class GeneralizedFit(MixedFit):
         start = self.estimates
         if (weights := rows.weights) is not None:
             if (weights % 1).any():
-                raise MixedrecError("bootstrap needs whole weights, which count how often each row occurred.")
+                raise MixedrecError(
+                    "A bootstrap or simulation needs whole weights, which count how often each row occurred."
+                )
             if isinstance(self.family, Binomial):
                 rows = replace(
                     rows, weights=None, trials=weights * (1 if rows.trials is None else rows.trials)

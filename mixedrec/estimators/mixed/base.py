@@ -62,6 +62,12 @@ class MixedLMBase(upstream.MixedLM):
         model._design = model._problem = None
         return model
 
+    def on_rows(self, design: Design, problem: Problem) -> Self:
+        """Return the same model of other rows."""
+        model = self.without_rows()
+        model._design, model._problem = design, problem
+        return model
+
     # statsmodels' per-group view of the data, built on first use.
 
     @cached_property

@@ -11,10 +11,11 @@ import numpy as np
 from mixedrec.errors import MixedrecError
 from mixedrec.estimators import error_sources
 from mixedrec.estimators.mixed.base import MixedLMBase
-from mixedrec.estimators.mixed.results import MixedLMResults
+from mixedrec.estimators.mixed.results import MixedLMResults, MixedLMResultsWrapper
 from mixedrec.estimators.noise import LEAST_DF, noise_parts
 from mixedrec.estimators.uncertainty import VarianceErrors
 from mixedrec.inference.contrasts import Tester, tester_for
+from mixedrec.inference.fit import MixedFit
 from mixedrec.inference.noise import NoisyFit
 from mixedrec.solver import NoiseEstimates
 
@@ -37,6 +38,11 @@ class NoisyResults(MixedLMResults):
         self.aic, self.bic = self.aic + 2 * added, self.bic + float(np.log(self.nobs)) * added
         root, facts = self.tester("normal").root, {**self.record.facts, "aic": self.aic, "bic": self.bic}
         self.record = replace(self.record, cov_beta=root @ root.T, noise=found.noise, facts=facts)
+
+    def results_of(self, fit: MixedFit) -> Any:
+        assert isinstance(fit, NoisyFit)
+        model = self.model.on_rows(fit.design, fit.problem.origin or fit.problem)
+        return MixedLMResultsWrapper(NoisyResults(model, fit.found, self.use_t))
 
     def _new_tester(self, method: str) -> Tester:
         fit = self.mixed_fit

@@ -121,6 +121,10 @@ class MixedLMResults(Tested, upstream.MixedLMResults):
             raise MixedrecError("This needs the training rows, which remove_data() discarded.")
         return self._fit
 
+    def results_of(self, fit: MixedFit) -> Any:
+        model = self.model.on_rows(fit.design, fit.problem)
+        return MixedLMResultsWrapper(MixedLMResults(model, fit.estimates, self.use_t))
+
     @property
     def param_names(self) -> list[str]:
         return self.model.data.param_names
