@@ -102,6 +102,10 @@ def bootstrap(name: str) -> Timed:
     return _call(_fit(name, load(name)).bootstrap, 1000)
 
 
+def power(name: str) -> Timed:
+    return _call(mr.power, _fit(name, load(name)), "cond", {"subject": [20, 40, 80]}, {"cond[T.b]": 0.3})
+
+
 def moments(name: str) -> Timed:
     data, model = load(name), mr.moments
     return _call(lambda: model(WORKLOADS[name].formula, data).fit().varcorr)

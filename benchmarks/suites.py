@@ -274,6 +274,19 @@ SUITES = {
             for w, tools in (("votes", ("evalica", "choix")), ("votes_tied", ("evalica",)))
         ],
     ),
+    "power": Suite(
+        "Power by simulation",
+        [
+            Speed(
+                _work("pilot", "3 sizes x 1,000 runs"),
+                ours("power", "pilot"),
+                (Job("lmerTest", "power", "pilot"),),
+                10,
+                label="lme4 and lmerTest, extrapolated from 3 x 30 runs in",
+                size=1000 / 30,
+            )
+        ],
+    ),
     "dask": Suite(
         "Dask",
         [

@@ -5,7 +5,7 @@ ratings <- read.csv(arguments$csv)
 model <- as.formula(arguments$formula)
 likelihood <- function(fit) list(llf = as.numeric(logLik(fit)))
 
-if (arguments$task %in% c("profile", "bootstrap")) fit <- lmer(model, ratings)
+if (arguments$task %in% c("profile", "bootstrap", "power")) fit <- lmer(model, ratings)
 if (arguments$family == "ordinal") ratings$rating <- ordered(ratings$rating)
 timed <- switch(arguments$task,
   generalized = function() {
@@ -19,6 +19,18 @@ timed <- switch(arguments$task,
   fit = function() likelihood(lmer(model, ratings)),
   summary = function() { fit <- lmer(model, ratings); capture.output(summary(fit)); likelihood(fit) },
   profile = function() { confint(fit, method = "profile"); list() },
+  power = function() {
+    truth <- list(beta = replace(fixef(fit), 2, 0.3), theta = getME(fit, "theta"), sigma = sigma(fit))
+    for (copies in c(1, 2, 4)) {
+      plan <- do.call(rbind, lapply(seq_len(copies), function(copy) transform(ratings, subject = paste(copy, subject))))
+      responses <- simulate(model[-2], 30, seed = 1, newdata = plan, newparams = truth, family = gaussian)
+      for (response in responses) {
+        plan$y <- response
+        anova(suppressMessages(lmer(model, plan)))["cond", "Pr(>F)"]
+      }
+    }
+    list()
+  },
   bootstrap = function() {
     bootMer(fit, function(draw) c(fixef(draw), getME(draw, "theta"), sigma(draw)), nsim = 1000, seed = 1)
     list()

@@ -82,6 +82,16 @@ def _maximal() -> pd.DataFrame:
     return pd.DataFrame({"y": y, "a": a, "b": b, "subj": subj, "item": item})
 
 
+def _pilot() -> pd.DataFrame:
+    """20 subjects see 24 items, in two counterbalanced conditions whose effect varies by both."""
+    rng = np.random.default_rng(1)
+    subject, item = np.divmod(np.arange(480), 24)
+    b = (subject + item) % 2
+    effects = rng.normal(0, [0.8, 0.5], (20, 2))[subject] + rng.normal(0, [0.5, 0.4], (24, 2))[item]
+    y = effects[:, 0] + b * (0.3 + effects[:, 1]) + rng.normal(size=480)
+    return pd.DataFrame({"y": y, "cond": np.where(b, "b", "a"), "subject": subject, "item": item})
+
+
 def _pairs(pairs: int = 125_000) -> pd.DataFrame:
     rng = np.random.default_rng(1)
     pair = rng.permutation(np.arange(2 * pairs) // 2)
@@ -148,6 +158,7 @@ WORKLOADS = {
     "star": _as_in_tests("star", "star"),
     "exam": Workload("Exam", "normexam ~ standLRT + (1 | school)", partial(_public, "exam")),
     "maximal": Workload("synthetic subjects x items", "y ~ a*b + (a*b | subj) + (a*b | item)", _maximal),
+    "pilot": Workload("synthetic pilot study", "y ~ cond + (cond | subject) + (cond | item)", _pilot),
     "votes": Workload("1m votes among 200", "", partial(_votes, 0.0)),
     "votes_tied": Workload("1m votes among 200, with ties", "", partial(_votes, 0.4)),
     "pairs": Workload("synthetic pairs", "y ~ x + c + (1 | pair)", _pairs),
