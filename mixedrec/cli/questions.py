@@ -163,7 +163,9 @@ def reliability(source: Source, target: float, output: str | None) -> None:
 
 
 @click.command()
-@click.argument("lesson", type=click.Choice(["coin", "dummies", "shrinkage", "moments", "stars"]))
+@click.argument(
+    "lesson", type=click.Choice(["coin", "dummies", "shrinkage", "moments", "stars", "pseudoreplication"])
+)
 @click.option("-o", "--output", help="An .html, .md or .tex file; by default LESSON.html.")
 @click.option("--seed", type=click.IntRange(0), default=0)
 def teach(lesson: str, output: str | None, seed: int) -> None:
