@@ -17,11 +17,16 @@ from mixedrec.estimators.uncertainty import EffectErrors, VarianceErrors
 from mixedrec.formula import Design
 from mixedrec.inference import variances
 from mixedrec.inference.bootstrap import Bootstrap, bootstrap
-from mixedrec.inference.contrasts import METHODS, Tester, normal_tester
+from mixedrec.inference.contrasts import METHODS, FTest, Tester, normal_tester
+from mixedrec.inference.effect_sizes import effect_sizes, total_spread
 from mixedrec.inference.estimable import FixedColumns
+from mixedrec.inference.estimated import MarginalMeans
 from mixedrec.inference.fit import MixedFit
-from mixedrec.inference.means import MarginalMeans, marginal_means
-from mixedrec.inference.type3 import type3_table
+from mixedrec.inference.logged import original_means
+from mixedrec.inference.means import marginal_means
+from mixedrec.inference.trends import marginal_trends
+from mixedrec.inference.type2 import type2_hypotheses
+from mixedrec.inference.type3 import type3_hypotheses
 from mixedrec.solver import Array, Problem
 from mixedrec.text import list_names
 
@@ -208,9 +213,26 @@ class Tested(Fitted):
         """Compare a factor's coefficients in pairs. With interactions, prefer `marginal_means`."""
         return hypotheses.t_test_pairwise(self, term_name, method, alpha, factor_labels, ddf)
 
-    def anova(self, ddf: str | None = None) -> pd.DataFrame:
-        """Return type III tests by term: F, df_num, df_den and p. The contrast coding does not matter."""
-        return type3_table(self.mixed_fit, self.tester(ddf))
+    def anova(self, ddf: str | None = None, *, type: int | str = 3) -> pd.DataFrame:
+        """Return tests by term: F, df_num, df_den and p. The contrast coding does not matter.
+
+        ``type=3`` tests each term after all others, and ``type=2`` after all that do not contain it.
+        """
+        if str(type) not in ("2", "II", "3", "III"):
+            raise MixedrecError(f"type must be 2 or 3, not {type!r}. For a sequence of models, use mr.anova.")
+        fit, tester = self.mixed_fit, self.tester(ddf)
+        terms = type2_hypotheses(fit, tester) if str(type) in ("2", "II") else type3_hypotheses(fit)
+        tests = [tester.f_test(rows) for rows in terms.values()]
+        return pd.DataFrame(tests, pd.Index(list(terms), name="term"), list(FTest._fields))
+
+    def effect_sizes(self, ddf: str | None = None, alpha: float = 0.05, *, type: int | str = 3) -> pd.DataFrame:
+        """Return effect sizes by ``measure`` and ``term``: estimate, se, df, lower and upper.
+
+        "standardized" is a coefficient times the SDs of its covariates, over the SD of the response.
+        "partial_eta_squared" is F df_num / (F df_num + df_den) from ``anova(ddf, type=type)``; normal tests
+        have none. ``attrs["definitions"]`` says more. For Cohen's d, use ``marginal_means().effect_sizes()``.
+        """
+        return effect_sizes(self.mixed_fit, self.tester(ddf), self.anova(ddf, type=type), alpha)
 
     def marginal_means(
         self,
@@ -219,6 +241,8 @@ class Tested(Fitted):
         at: Mapping[Any, Any] | None = None,
         ddf: str | None = None,
         alpha: float = 0.05,
+        *,
+        scale: str = "link",
     ) -> MarginalMeans:
         """Estimate the mean at each level of a fixed factor, averaging over the other factors.
 
@@ -228,9 +252,39 @@ class Tested(Fitted):
             Columns of the fixed part. ``.pairs()`` compares levels of ``specs`` within those of ``by``.
         at : dict, optional
             A value, or several, for a column. Covariates are otherwise held at their means.
+        scale : {"link", "response"}
+            For a response such as ``log(y)``, "response" gives geometric means of y, and ratios of them.
         """
-        design = self.mixed_fit.design
-        return marginal_means(design, self.tester(ddf), self.fixed_columns, specs, by, at, alpha)
+        if scale not in ("link", "response"):
+            raise MixedrecError(f'scale must be "link" or "response", not {scale!r}.')
+        design, tester = self.mixed_fit.design, self.tester(ddf)
+        spread = total_spread(self.mixed_fit, tester)
+        means = marginal_means(design, tester, self.fixed_columns, specs, by, at, alpha, spread)
+        return original_means(means, design.spec) if scale == "response" else means
+
+    def marginal_trends(
+        self,
+        covariate: Any,
+        by: Any = None,
+        at: Mapping[Any, Any] | None = None,
+        ddf: str | None = None,
+        alpha: float = 0.05,
+        *,
+        within: Any = None,
+    ) -> MarginalMeans:
+        """Estimate the slope in a covariate at each level of ``by``, on the scale of the coefficients.
+
+        Parameters
+        ----------
+        covariate : str
+            A numeric column. A curve's slope is taken at the column's mean, or at its values in ``at``.
+        by, within : str or list of str, optional
+            ``.pairs()`` and ``.contrast()`` compare the slopes of ``by`` within the levels of ``within``.
+        at : dict, optional
+            As in `marginal_means`.
+        """
+        design, tester = self.mixed_fit.design, self.tester(ddf)
+        return marginal_trends(design, tester, self.fixed_columns, covariate, by, within, at, alpha)
 
     def variance_table(self) -> pd.DataFrame:
         """Return every variance, by group and term, with its se, sd, share and correlations.

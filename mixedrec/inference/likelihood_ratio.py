@@ -68,7 +68,7 @@ def likelihood_ratio(small: MixedFit, large: MixedFit, boundary: bool) -> dict[s
     gain, error = 2 * (large.estimates.llf - small.estimates.llf), 0.0
     if small.estimates.llf_se or large.estimates.llf_se:
         gain, error = deviance_difference(small.posterior.point, large.posterior.point)
-    return {"chisq": max(gain, 0), "df": df, "p": _tail(gain, df, boundary, error), "chisq_se": error}
+    return {"chisq": max(gain, 0), "df": df, "p": chi_squared_tail(gain, df, boundary, error), "chisq_se": error}
 
 
 def _adds_dispersion(small: MixedFit, large: MixedFit) -> bool:
@@ -81,7 +81,7 @@ def _family_within(small: MixedFit, large: MixedFit) -> bool:
     return (a.name, a.link) == (b.name, b.link) or _adds_dispersion(small, large)
 
 
-def _tail(gain: float, df: int, boundary: bool, error: float) -> float:
+def chi_squared_tail(gain: float, df: int, boundary: bool, error: float) -> float:
     values = np.array([gain])
     if error:
         values = gain + error * special.ndtri((np.arange(_NOISE_QUANTILES) + 0.5) / _NOISE_QUANTILES)

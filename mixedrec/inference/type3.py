@@ -18,18 +18,11 @@ import pandas as pd
 from mixedrec.formula import Columns, Term
 from mixedrec.formula.columns.matrix import Block, Values
 from mixedrec.formula.columns.variables import learn_coding
-from mixedrec.inference.contrasts import FTest, Tester
 from mixedrec.inference.estimable import covariates_of
 from mixedrec.inference.fit import MixedFit
 from mixedrec.solver import Array
 
 _ZERO = 1e-9
-
-
-def type3_table(fit: MixedFit, tester: Tester) -> pd.DataFrame:
-    hypotheses = type3_hypotheses(fit)
-    tests = [tester.f_test(rows) for rows in hypotheses.values()]
-    return pd.DataFrame(tests, index=pd.Index(list(hypotheses), name="term"), columns=list(FTest._fields))
 
 
 def type3_hypotheses(fit: MixedFit) -> dict[str, Array]:

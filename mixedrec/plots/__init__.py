@@ -7,6 +7,7 @@ from mixedrec.plots.assumptions import observed_vs_simulated, qq, residuals
 from mixedrec.plots.basic import curves, dot_chart, likelihood
 from mixedrec.plots.levels import counts, effects, leaderboard, shrinkage
 from mixedrec.plots.planning import power
+from mixedrec.plots.predicted import predictions
 from mixedrec.plots.results import calibration, coefficients, error_by_count, holdout, variances
 from mixedrec.plots.votes import win_probabilities
 
@@ -23,6 +24,7 @@ __all__ = [
     "likelihood",
     "observed_vs_simulated",
     "power",
+    "predictions",
     "qq",
     "residuals",
     "shrinkage",

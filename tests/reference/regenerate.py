@@ -1,4 +1,4 @@
-"""Rerun the R scripts: ``python -m tests.reference.regenerate [lme4_fits] [inference] [generalized]``.
+"""Rerun the R scripts: ``python -m tests.reference.regenerate [SCRIPT ...]``, by default all of `SCRIPTS`.
 
 Needs Rscript (on PATH, or named by RSCRIPT) with lme4, lmerTest, pbkrtest, emmeans, ordinal,
 glmmTMB and jsonlite.
@@ -12,6 +12,7 @@ import tempfile
 from pathlib import Path
 
 from tests.reference import datasets, stored
+from tests.reference.contrast_cases import CONTRASTS
 from tests.reference.generalized_cases import GENERALIZED
 
 SCRIPTS = {
@@ -21,6 +22,7 @@ SCRIPTS = {
     },
     "inference": stored.INFERENCE,
     "generalized": GENERALIZED,
+    "contrasts": CONTRASTS,
 }
 
 

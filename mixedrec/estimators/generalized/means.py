@@ -7,7 +7,7 @@ scale and then transformed. An ordinal's probabilities are averaged themselves.
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,8 @@ from mixedrec.estimators.record import Record
 from mixedrec.formula import Design, reference_grid
 from mixedrec.inference.contrasts import Tester
 from mixedrec.inference.estimable import FixedColumns
-from mixedrec.inference.means import MarginalMeans, mean_weights
+from mixedrec.inference.estimated import MarginalMeans
+from mixedrec.inference.means import mean_weights
 from mixedrec.solver import Family, Ordinal
 
 # By link, what the exponential of a difference is called.
@@ -26,49 +27,13 @@ RATIOS = {"logit": "odds_ratio", "log": "rate_ratio", "cloglog": "hazard_ratio"}
 _STEP = 1e-5  # of the central differences that give an inverse link's slope
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class RatioMeans(MarginalMeans):
-    """Means whose differences on the link scale are logs of ratios. Tests are made on that scale."""
-
-    _ratio: str
-    _transformed: bool
-
-    def pairs(self, *args: Any, **kwargs: Any) -> pd.DataFrame:
-        """As `MarginalMeans.pairs`, with a column such as ``odds_ratio``.
-
-        On the response scale, that ratio takes the place of the difference, and ``se`` is its own.
-        """
-        table = super().pairs(*args, **kwargs)
-        ratios = np.exp(table["estimate"])
-        if not self._transformed:
-            return table.assign(**{self._ratio: ratios})
-        limits = {end: np.exp(table[end]) for end in ("lower", "upper") if end in table}
-        table = table.assign(estimate=ratios, se=ratios * table["se"], **limits)
-        return table.rename(columns={"estimate": self._ratio}).rename(_as_ratio, level=0)
-
-
-def _as_ratio(contrast: str) -> str:
-    """A label with a dash of its own stays a difference, since which dash is ours cannot be told."""
-    return contrast.replace(" - ", " / ") if contrast.count(" - ") == 1 else contrast
-
-
 def link_means(means: MarginalMeans, family: Family) -> MarginalMeans:
-    if family.link not in RATIOS:
-        return means
-    return RatioMeans(**vars(means), _ratio=RATIOS[family.link], _transformed=False)
+    return replace(means, _ratio=RATIOS.get(family.link))
 
 
 def response_means(means: MarginalMeans, family: Family) -> MarginalMeans:
-    """Transform binomial or count means. Without odds or rate ratios, pairs are of the probabilities."""
-    table = means.table
-    linear = table["estimate"].to_numpy()
-    slopes = (family.mean(linear + _STEP) - family.mean(linear - _STEP)) / (2 * _STEP)
-    ends = {name: family.mean(table[name].to_numpy()) for name in ("estimate", "lower", "upper")}
-    means = replace(means, table=table.assign(**ends, se=slopes * table["se"]))
-    if family.link in ("logit", "log"):
-        return RatioMeans(**vars(means), _ratio=RATIOS[family.link], _transformed=True)
-    offsets = ends["estimate"] + slopes * (means._offsets - linear)
-    return replace(means, _rows=means._rows * slopes[:, None], _offsets=offsets)
+    """Transform binomial or count means. Without odds or rate ratios, contrasts are of the probabilities."""
+    return means.transformed(family.mean, RATIOS[family.link] if family.link in ("logit", "log") else None)
 
 
 def category_means(
@@ -109,4 +74,4 @@ def category_means(
     found[["lower", "upper"]] = found[["lower", "upper"]].clip(values.min(), values.max())
     columns = FixedColumns(np.arange(size), np.arange(0), np.zeros((size, 0)), np.zeros(0), np.ones(size))
     found["estimable"] = found["estimate"].notna()
-    return replace(means, table=found, _rows=rows, _offsets=offsets, _by=by, _tester=tester, _columns=columns)
+    return MarginalMeans(found, rows, offsets, by, tester, columns, alpha)
