@@ -2,23 +2,29 @@
 
 from __future__ import annotations
 
+from typing import Any
+
+import numpy as np
 import pandas as pd
+from statsmodels.regression.linear_model import WLS
 
 from mixedrec.errors import MixedrecError
 from mixedrec.estimators.generalized.fit import GeneralizedFit
 from mixedrec.estimators.kinds import unwrapped
+from mixedrec.estimators.ols import OLSResults
 from mixedrec.estimators.tested import Tested
-from mixedrec.estimators.votes.model import PairwiseResults
 from mixedrec.inference.likelihood_ratio import compare_fits
+from mixedrec.inference.unmixed import LeastSquares, compare_with_least_squares
 
 
-def anova(*fits: Tested, refit: bool | None = None) -> pd.DataFrame:
+def anova(*fits: Tested | OLSResults, refit: bool | None = None) -> pd.DataFrame:
     """Compare nested mixed models by likelihood-ratio tests.
 
     Parameters
     ----------
     *fits
-        Two or more results of `mixedrec.mixedlm`, or of `mixedrec.glmm`, on the same rows.
+        Two or more results of `mixedrec.mixedlm`, or of `mixedrec.glmm`, on the same rows. One may be a
+        least-squares fit, ours or statsmodels': it comes first in the table, and all are compared by ML.
     refit : bool, optional
         Whether to refit by ML. By default REML fits are refitted only if their fixed parts differ;
         ``True`` always does, as lme4.
@@ -42,23 +48,24 @@ def anova(*fits: Tested, refit: bool | None = None) -> pd.DataFrame:
     """
     if len(fits) < 2:
         raise MixedrecError("mr.anova compares two or more fits. For the terms of one, use fit.anova().")
+    mixed, plain = [], []
     for number, fit in enumerate(fits, 1):
-        if not isinstance(unwrapped(fit), Tested):
-            raise MixedrecError(
-                f"Argument {number} is a {type(fit).__name__}. mr.anova needs fits of mr.mixedlm or mr.glmm."
-            )
-    if len({len(fit.design.rows) for fit in fits}) > 1 and any(isinstance(f, PairwiseResults) for f in fits):
-        raise MixedrecError(
-            "These models merge their votes into different rows, so mr.anova cannot pair them. For the same "
-            "votes, compare their aic, or test a covariate with coef_table()."
-        )
+        if isinstance(own := unwrapped(fit), Tested):
+            mixed.append(own)
+        else:
+            plain.append(_least_squares(fit, number))
+    if len(plain) > 1:
+        raise MixedrecError("mr.anova takes one least-squares fit at most. For two, use compare_f_test.")
     names = [
         (fit.spec.formula or "") + (f", noise {fit.spec.noise.formula}" if fit.spec.noise else "")
-        for fit in fits
+        for fit in mixed
     ]
     if "" in names or len(set(names)) < len(names):
         names = [f"model {number}" for number in range(1, len(fits) + 1)]
-    given = [fit.free_fit("mr.anova") for fit in fits]
+        names = [name for name, fit in zip(names, fits, strict=True) if unwrapped(fit) in mixed]
+    given = [fit.free_fit("mr.anova") for fit in mixed]
+    if plain:
+        return compare_with_least_squares(plain[0], given, names, refit)
     generalized = [fit for fit in given if isinstance(fit, GeneralizedFit)]
     if 0 < len(generalized) < len(given):
         raise MixedrecError(
@@ -74,3 +81,19 @@ def anova(*fits: Tested, refit: bool | None = None) -> pd.DataFrame:
     table = compare_fits([fit.by_ep for fit in generalized], names, refit)
     table.attrs["notes"].append("Fits by quadrature were refitted by EP, the approximation of the others.")
     return table
+
+
+def _least_squares(fit: object, number: int) -> LeastSquares:
+    model: Any = getattr(fit, "model", None)
+    if not isinstance(fit, OLSResults) and not isinstance(model, WLS):
+        raise MixedrecError(
+            f"Argument {number} is a {type(fit).__name__}. mr.anova needs fits of mr.mixedlm or mr.glmm, "
+            "and at most one of mr.ols."
+        )
+    x = model.design.to_sparse() if isinstance(fit, OLSResults) else model.exog
+    results: Any = fit
+    name, npar = (
+        getattr(model, "formula", None) or "least squares",
+        round(results.nobs - results.df_resid) + 1,
+    )
+    return LeastSquares(name, np.asarray(model.endog), x, model.weights, npar, results.llf)

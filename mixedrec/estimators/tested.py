@@ -225,7 +225,9 @@ class Tested(Fitted):
         tests = [tester.f_test(rows) for rows in terms.values()]
         return pd.DataFrame(tests, pd.Index(list(terms), name="term"), list(FTest._fields))
 
-    def effect_sizes(self, ddf: str | None = None, alpha: float = 0.05, *, type: int | str = 3) -> pd.DataFrame:
+    def effect_sizes(
+        self, ddf: str | None = None, alpha: float = 0.05, *, type: int | str = 3
+    ) -> pd.DataFrame:
         """Return effect sizes by ``measure`` and ``term``: estimate, se, df, lower and upper.
 
         "standardized" is a coefficient times the SDs of its covariates, over the SD of the response.

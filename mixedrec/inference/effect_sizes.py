@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from functools import reduce
-
 import numpy as np
 import pandas as pd
 from scipy import optimize, special
@@ -49,7 +47,7 @@ def effect_sizes(fit: MixedFit, tester: Tester, tests: pd.DataFrame, alpha: floa
     table = pd.DataFrame(tester.t_tests(rows, alpha=alpha), [fixed.names[column] for column in kept])
     parts = {"standardized": table.drop(columns=["t", "p"]).drop("Intercept", errors="ignore")}
     if len(tests := tests[np.isfinite(tests["df_den"])]):
-        shares = [_eta_squared(*test, alpha) for test in tests[["F", "df_num", "df_den"]].to_numpy()]
+        shares = [_eta_squared(f, q, df, alpha) for f, q, df in tests[["F", "df_num", "df_den"]].to_numpy()]
         table = pd.DataFrame(shares, tests.index, ["estimate", "lower", "upper"])
         parts["partial_eta_squared"] = table.assign(df=tests["df_den"])
     found = pd.concat(parts, names=["measure", "term"])
@@ -59,13 +57,14 @@ def effect_sizes(fit: MixedFit, tester: Tester, tests: pd.DataFrame, alpha: floa
 
 def _covariate_sds(fit: MixedFit) -> Array:
     """Return for each fixed column the product of the SDs of the covariates in it."""
-    products = [np.empty(0)]
+    table = fit.design.table
+    products: list[Array] = [np.empty(0)]
     for block in fit.design.spec.fixed.blocks:
-        parts = [
-            variable.evaluate(fit.design.table).std(axis=0, ddof=1) if coding is None else np.ones(width)
-            for (variable, coding), width in zip(block.parts, block.widths, strict=True)
-        ]
-        products.append(reduce(np.kron, parts[::-1], np.ones(1)))
+        product: Array = np.ones(1)
+        for (variable, coding), width in zip(block.parts, block.widths, strict=True):
+            sds = variable.evaluate(table).std(axis=0, ddof=1) if coding is None else np.ones(width)
+            product = np.kron(sds, product)
+        products.append(product)
     return np.concatenate(products)
 
 

@@ -68,7 +68,12 @@ def likelihood_ratio(small: MixedFit, large: MixedFit, boundary: bool) -> dict[s
     gain, error = 2 * (large.estimates.llf - small.estimates.llf), 0.0
     if small.estimates.llf_se or large.estimates.llf_se:
         gain, error = deviance_difference(small.posterior.point, large.posterior.point)
-    return {"chisq": max(gain, 0), "df": df, "p": chi_squared_tail(gain, df, boundary, error), "chisq_se": error}
+    return {
+        "chisq": max(gain, 0),
+        "df": df,
+        "p": chi_squared_tail(gain, df, boundary, error),
+        "chisq_se": error,
+    }
 
 
 def _adds_dispersion(small: MixedFit, large: MixedFit) -> bool:

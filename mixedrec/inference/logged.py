@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from dataclasses import dataclass, replace
 
@@ -12,6 +13,7 @@ from mixedrec.formula import Spec
 from mixedrec.inference.estimated import MarginalMeans
 from mixedrec.solver import Array
 
+_BASES = {"log": math.e, "log1p": math.e, "log2": 2.0, "log10": 10.0}
 _NUMBER = r"\d+\.?\d*(?:e-?\d+)?|\.\d+"
 _LOGARITHM = re.compile(
     r"(?:(?:np|numpy)\.)?(?P<function>log|log2|log10|log1p)\((?P<column>[\w.]+|`[^`]+`|Q\([^()]+\))"
@@ -32,7 +34,7 @@ class Logarithm:
         outcome = spec.outcome
         if outcome.code is None or not (match := _LOGARITHM.fullmatch(outcome.name)) or not outcome.columns:
             return None
-        base = float(match["base"] or {"log2": 2, "log10": 10}.get(match["function"], np.e))
+        base = float(match["base"] or _BASES[match["function"]])
         shift = float(match["shift"] or 0) + (match["function"] == "log1p")
         return cls(str(outcome.columns[0]), np.log(base), shift) if base > 1 else None
 

@@ -20,7 +20,7 @@ def type2_hypotheses(fit: MixedFit, tester: Tester) -> dict[str, Array]:
     """Return each term's rows, on the fitted columns."""
     fixed, kept = fit.design.spec.fixed, fit.problem.scaling.kept
     if fit.family.name == "gaussian":
-        root = np.linalg.qr(fit.design.rows.x[:, kept], mode="r")
+        root = np.asarray(np.linalg.qr(fit.design.rows.x[:, kept], mode="r"))
     else:
         root = np.linalg.pinv(tester.root)
     hypotheses = {}
@@ -29,8 +29,11 @@ def type2_hypotheses(fit: MixedFit, tester: Tester) -> dict[str, Array]:
         for other in fixed.terms:
             if set(term.variables) <= set(other.variables) and covariates_of(term) == covariates_of(other):
                 stage[other.columns] = 1 if other.name == term.name else 2
+        if stage.max() < 2:  # The same hypothesis, in the basis that gives lmerTest's df.
+            hypotheses[term.name] = np.eye(len(kept))[stage[kept] == 1]
+            continue
         order = np.argsort(stage[kept], kind="stable")
-        triangle = np.linalg.qr(root[:, order], mode="r")
+        triangle = np.linalg.qr(root[:, order]).R
         own = stage[kept][order] == 1
         hypotheses[term.name] = (triangle[own] / triangle.diagonal()[own, None])[:, np.argsort(order)]
     return hypotheses

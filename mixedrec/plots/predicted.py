@@ -56,7 +56,7 @@ def predictions(
     x, by = names[0], None if by is None else names[1]
     numeric = [name for name in covariates(design) if name in names and design.table[name].nunique() > 2]
     if x in numeric and x not in at:
-        at[x] = np.linspace(*design.table[x].astype(float).agg(["min", "max"]), _POINTS)
+        at[x] = np.linspace(float(design.table[x].min()), float(design.table[x].max()), _POINTS)
     if by in numeric and by not in at:
         column = design.table[by].astype(float)
         at[by] = (column.mean() + column.std() * np.array([-1, 0, 1])).clip(column.min(), column.max())
@@ -95,7 +95,12 @@ def predictions(
             places = levels.get_indexer(points) + shift
             ax.vlines(places, own["lower"], own["upper"], color=style["color"], linewidth=1.8, zorder=3)
             line = "none" if by is None else _LINES[position % len(_LINES)]
-            look = {"linestyle": line, "linewidth": 1, "markeredgecolor": canvas.INK, "zorder": 4}
+            look: dict[str, Any] = {
+                "linestyle": line,
+                "linewidth": 1,
+                "markeredgecolor": canvas.INK,
+                "zorder": 4,
+            }
             ax.plot(places, own["estimate"], label=label, **style, **look)
     if x not in numeric:
         canvas.name_ticks(ax.xaxis, list(levels), max(52 // len(levels), 8))
@@ -113,7 +118,7 @@ def predictions(
 
 def _response_label(fit: Tested, log: Logarithm | None) -> str:
     coding, response = fit.spec.response_coding, fit.spec.response
-    if fit.family.response == "binomial":
+    if fit.spec.response_coding.kind == "binomial":
         return f"P({response} = {coding.event})" if coding.labels else "Probability"
     return log.column if log else f"Mean {response}" if fit.family.name == "ordinal" else response
 
@@ -129,8 +134,9 @@ def _observed(fit: Tested, log: Logarithm | None) -> np.ndarray:
 def _draw_data(ax: Axes, fit: Tested, rows: pd.DataFrame, color: str, jitter: float, total: int) -> None:
     """Draw a sample of the rows. Categories would only form stripes, so they are averaged in bins of x."""
     size, opacity, rng = 7, 0.3, np.random.default_rng(0)
-    if fit.family.response in ("binomial", "ordinal") and fit.design.rows.trials is None:
-        bins = rows["x"] if jitter or rows["x"].nunique() <= _BINS else rows["x"].rank() * _BINS // (len(rows) + 1)
+    if fit.spec.response_coding.kind in ("binomial", "ordinal") and fit.design.rows.trials is None:
+        few = jitter or rows["x"].nunique() <= _BINS
+        bins = rows["x"] if few else rows["x"].rank() * _BINS // (len(rows) + 1)
         rows, size, opacity, jitter = rows.groupby(bins.to_numpy()).mean(), 16, 0.5, 0
     elif total > _MOST_DOTS:
         rows = rows.sample(frac=_MOST_DOTS / total, random_state=rng)

@@ -66,7 +66,10 @@ def test_the_original_scale_matches_emmeans(name):
 
 @pytest.mark.parametrize("name", ["factorial", "binomial"])
 def test_interactions_match_emmeans(name):
-    theirs, factors = stored.read("contrasts")["cases"][name], [CONTRASTS[name][k] for k in ("factor", "other")]
+    theirs, factors = (
+        stored.read("contrasts")["cases"][name],
+        [CONTRASTS[name][k] for k in ("factor", "other")],
+    )
     for means in (fitted(name).marginal_means(factors), fitted(name).marginal_means(*factors)):
         assert_matches(means.contrast("interaction"), theirs["interaction"], name)
     assert_matches(means.pairs(), theirs["within"], name)
@@ -84,7 +87,9 @@ def test_a_generalized_type_two_test_is_the_gain_in_walds_statistic():
 
     def wald(*terms):
         names = [n for n in fit.fe_params.index if ":".join(p.split("[")[0] for p in n.split(":")) in terms]
-        return fit.fe_params[names] @ np.linalg.solve(fit.cov_params().loc[names, names], fit.fe_params[names])
+        return fit.fe_params[names] @ np.linalg.solve(
+            fit.cov_params().loc[names, names], fit.fe_params[names]
+        )
 
     expected = wald("urban", "livch:urban") - wald("livch:urban")
     assert fit.anova(type=2)["F"]["urban"] == pytest.approx(expected)

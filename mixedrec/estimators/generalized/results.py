@@ -17,8 +17,8 @@ from mixedrec.estimators.record import Record, response_range
 from mixedrec.estimators.summary import Summary
 from mixedrec.estimators.tested import Tested
 from mixedrec.inference.contrasts import Tester, normal_tester
+from mixedrec.inference.estimated import MarginalMeans
 from mixedrec.inference.likelihood_ratio import likelihood_ratio
-from mixedrec.inference.means import MarginalMeans
 from mixedrec.inference.variances import effect_labels, on_boundary
 from mixedrec.solver import Array, Categorical, NegativeBinomial, Ordinal, undetermined_factors
 from mixedrec.text import list_names
