@@ -18,7 +18,7 @@ exact_mvt <- function(grid) {
   correlation <- cov2cor(vcov(grid))
   widths <- seq(0.02, 9, length.out = 120)
   inside <- sapply(widths, function(w) mvtnorm::pmvnorm(
-    rep(-w, nrow(correlation)), rep(w, nrow(correlation)), corr = correlation, algorithm = mvtnorm::Miwa()))
+    rep(-w, nrow(correlation)), rep(w, nrow(correlation)), corr = correlation, algorithm = mvtnorm::Miwa(steps = 2048)))
   smooth <- splinefun(c(0, widths), c(0, inside))
   normal <- function(w) ifelse(w < 9, 1 - smooth(pmin(w, 9)), 0)
   tail <- function(t, df) if (is.infinite(df)) normal(t) else
