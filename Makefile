@@ -1,11 +1,12 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-INSTALLED := $(VENV)/.installed
+FOR_DEMO := $(VENV)/.installed-examples
+INSTALLED := $(VENV)/.installed-dev
 
 .PHONY: demo test lint reports benchmark
 
-demo: $(INSTALLED)
+demo: $(FOR_DEMO)
 	$(BIN)/mixedrec report --example movielens -o report.html
 
 test: $(INSTALLED)
@@ -24,7 +25,8 @@ benchmark: $(INSTALLED)
 	PYTHON=$(BIN)/python benchmarks/install_peers.sh $(BIN)/python -m benchmarks.run
 	$(BIN)/python -m benchmarks.publish
 
-$(INSTALLED): setup.cfg pyproject.toml
+# One stamp for each extra of setup.cfg.
+$(VENV)/.installed-%: setup.cfg pyproject.toml
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet --editable ".[dev]"
+	$(BIN)/python -m pip install --quiet --editable ".[$*]"
 	touch $@

@@ -17,7 +17,7 @@ _HOMES = {
     "load": "estimators",
     "mixedlm": "estimators",
     "moments": "estimators",
-    "ols": "estimators",
+    "ols": "estimators.ols",
     "pairwise": "estimators",
     "power": "estimators",
     "anova": "estimators",

@@ -1,5 +1,12 @@
 """Exceptions and warnings."""
 
+from collections.abc import Mapping
+
+_ADVICE = {
+    "noise": "To let the noise differ between rows, use mr.mixedlm(..., noise=).",
+    "family": "For ordinal, binomial and count responses, use mr.glmm.",
+}
+
 
 class MixedrecError(ValueError):
     """Bad input, or a request that cannot be met. The message names the cause."""
@@ -11,3 +18,10 @@ class ConvergenceError(MixedrecError):
 
 class MixedrecWarning(UserWarning):
     """The result is valid, but may not be what was meant."""
+
+
+def refuse_keywords(function: str, given: Mapping[str, object]) -> None:
+    """Refuse what a function's ``**unknown`` caught, and say where a sibling's argument belongs."""
+    for name in given:
+        advice = _ADVICE.get(name, f"See help({function}) for those that it has.")
+        raise MixedrecError(f"{function} has no argument {name}. {advice}")

@@ -2,13 +2,13 @@
 
 import json
 import math
-from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from glob import glob
 from typing import TYPE_CHECKING, Any
 
 import click
 
+import mixedrec as mr
 from mixedrec.cli.output import check_output, note
 from mixedrec.cli.source import Source, formula_names, reads_ratings
 from mixedrec.errors import MixedrecError
@@ -45,16 +45,13 @@ def fit(source: Source, method: str | None, as_json: bool, save: str | None, sch
 
 
 def _fit_by(method: str, source: Source, formula: str, data: Any) -> "Fit":
-    from mixedrec.estimators import latent, moments, ols
-
     if method in ("reml", "ml"):
         return source.fit(formula, data, reml=method == "reml", notes=False)
     if source.solver != "auto":
         raise MixedrecError(f"--solver is for --method reml and ml, not {method}.")
     if source.noise is not None:
         raise MixedrecError(f"--noise is for --method reml and ml, not {method}.")
-    estimators: dict[str, Callable[..., Any]] = {"moments": moments, "ols": ols, "latent": latent}
-    return estimators[method](formula, data, weights=source.weights, eval_env=formula_names()).fit()
+    return getattr(mr, method)(formula, data, weights=source.weights, eval_env=formula_names()).fit()
 
 
 def _client(scheduler: str | None) -> AbstractContextManager:

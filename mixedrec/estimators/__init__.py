@@ -1,13 +1,23 @@
-"""The estimators, their results, and saved models."""
+"""The estimators, their results, and saved models. Least squares is in the subpackage `ols`."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
 from mixedrec.estimators.any_family import glmm
 from mixedrec.estimators.comparison import anova
 from mixedrec.estimators.latent.model import latent
 from mixedrec.estimators.loaded import load
-from mixedrec.estimators.mixed.model import MixedLM, mixedlm
 from mixedrec.estimators.moments import moments
-from mixedrec.estimators.ols import ols
 from mixedrec.estimators.planning import power
 from mixedrec.estimators.votes.model import pairwise
 
-__all__ = ["MixedLM", "anova", "glmm", "latent", "load", "mixedlm", "moments", "ols", "pairwise", "power"]
+if TYPE_CHECKING:
+    from mixedrec.estimators.mixed.model import MixedLM, mixedlm
+
+__all__ = ["MixedLM", "anova", "glmm", "latent", "load", "mixedlm", "moments", "pairwise", "power"]
+
+
+def __getattr__(name: str) -> Any:
+    if name in ("MixedLM", "mixedlm"):  # these need statsmodels, which is slow to import
+        return getattr(import_module("mixedrec.estimators.mixed.model"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

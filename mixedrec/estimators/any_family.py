@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from mixedrec.errors import MixedrecError
 from mixedrec.estimators.generalized.families import choose_family
 from mixedrec.estimators.generalized.model import GLMM
 from mixedrec.estimators.inputs import prepare
-from mixedrec.estimators.mixed.model import MixedLM
 from mixedrec.formula import caller_env
+
+if TYPE_CHECKING:
+    from mixedrec.estimators.mixed.model import MixedLM
 
 
 def glmm(
@@ -54,5 +56,7 @@ def glmm(
     env = caller_env(eval_env, user_frame=2)
     design, problem = prepare(formula, data, env=env, response=chosen.response, **rows)
     if chosen.name == "gaussian":
+        from mixedrec.estimators.mixed.model import MixedLM  # loads statsmodels
+
         return MixedLM.from_design(design, problem)
     return GLMM(design, problem, chosen)

@@ -11,7 +11,7 @@ from __future__ import annotations
 from math import prod
 
 import numpy as np
-from scipy import sparse
+from scipy.linalg import block_diag
 
 from mixedrec.estimators.traits import outer_levels, rows_with
 from mixedrec.estimators.uncertainty import HIGHEST_DF_FLOOR, EffectErrors, VarianceErrors, place_blocks
@@ -100,7 +100,7 @@ def _errors_through_sums(fit: MixedFit) -> tuple[list[Array], list[int]]:
         if (room := room - prod(shapes[factor])) >= 0:
             whole.append(factor)
     parts = [np.eye(n * k) if f in whole else np.tile(np.eye(k), (n, 1)) for f, (n, k) in shapes.items()]
-    sums = sparse.block_diag(parts).toarray()
+    sums = block_diag(*parts)
     prior = np.einsum("ij,ij->j", sums, coupling.times([levels.covariance for levels in system.rest], sums))
     covariances, among_sums = system.inverse.solve(sums, prior, 1e-7)
     units = (abs(among_sums.diagonal()) + 1e-300) ** -0.5

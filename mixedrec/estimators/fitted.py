@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from functools import cached_property
 from os import PathLike
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -19,12 +19,15 @@ from mixedrec.estimators.members import member_traits
 from mixedrec.estimators.predictor import Bounds, labelled
 from mixedrec.estimators.record import Record
 from mixedrec.estimators.saving import format2
-from mixedrec.estimators.summary import Summary, plain_summary
+from mixedrec.estimators.summary import plain_summary
 from mixedrec.estimators.traits import LevelTraits, level_traits
 from mixedrec.estimators.uncertainty import EffectErrors, VarianceErrors
 from mixedrec.formula import Design, Spec
 from mixedrec.solver import Array, Codes, Family, Problem, Rows
 from mixedrec.text import list_names
+
+if TYPE_CHECKING:
+    from mixedrec.estimators.printed import Summary
 
 
 def dropped_notes(n_dropped: int) -> list[str]:

@@ -6,11 +6,9 @@ from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
-from scipy import stats
-from statsmodels.base.model import LikelihoodModelResults
-from statsmodels.stats.contrast import ContrastResults, MultiCompResult, WaldTestResults
-from statsmodels.stats.multitest import multipletests
+import scipy
 
+from mixedrec import deferred
 from mixedrec.errors import MixedrecError
 from mixedrec.estimators.record import Record
 from mixedrec.formula import linear_constraint
@@ -94,16 +92,16 @@ def choose_ddf(results: Testable, ddf: str | None, small_sample: bool | None, op
     return method
 
 
-def contrast_results(tests: dict[str, Array], method: str) -> ContrastResults:
+def contrast_results(tests: dict[str, Array], method: str) -> deferred.ContrastResults:
     common = {"effect": tests["estimate"], "sd": tests["se"]}
     if method == "normal":
-        return ContrastResults(statistic=tests["t"], distribution="norm", **common)
-    return ContrastResults(t=tests["t"], df_denom=tests["df"].squeeze()[()], **common)
+        return deferred.ContrastResults(statistic=tests["t"], distribution="norm", **common)
+    return deferred.ContrastResults(t=tests["t"], df_denom=tests["df"].squeeze()[()], **common)
 
 
 def wald_test(
     results: Testable, given: Any, use_f: bool | None, ddf: str | None, scalar: bool, **own: Any
-) -> ContrastResults:
+) -> deferred.ContrastResults:
     """``own`` holds statsmodels' ``cov_p``, ``invcov`` and ``df_constraints``."""
     rows, values = read_hypothesis(results, given)
     custom = [name for name, value in own.items() if value is not None]
@@ -112,7 +110,7 @@ def wald_test(
         cause = f"{custom[0]}=" if custom else "a hypothesis about variances"
         raise MixedrecError(f"ddf={ddf!r} cannot be combined with {cause}. Leave ddf out.")
     if custom:
-        return LikelihoodModelResults.wald_test(
+        return deferred.LikelihoodModelResults.wald_test(
             results, (rows, values), use_f=bool(use_f), scalar=scalar, **own
         )
     if about_variances:
@@ -125,17 +123,17 @@ def wald_test(
     shape = np.float64 if scalar else np.atleast_2d
     if method == "normal" and not use_f:
         chi2, q = shape(test.F * test.df_num), test.df_num
-        return ContrastResults(statistic=chi2, df_denom=q, distribution="chi2", dist_args=(q,))
-    found = ContrastResults(F=shape(test.F), df_num=test.df_num, df_denom=test.df_den)
+        return deferred.ContrastResults(statistic=chi2, df_denom=q, distribution="chi2", dist_args=(q,))
+    found = deferred.ContrastResults(F=shape(test.F), df_num=test.df_num, df_denom=test.df_den)
     found.pvalue = np.float64(test.p)
     if method == "normal":  # SciPy's F does not take infinite degrees of freedom
-        found.dist, found.dist_args = stats.chi2, (test.df_num, 0, 1 / max(test.df_num, 1))
+        found.dist, found.dist_args = scipy.stats.chi2, (test.df_num, 0, 1 / max(test.df_num, 1))
     return found
 
 
 def wald_test_terms(
     results: Testable, skip_single: bool, extra: Any, combine: Any, scalar: bool, ddf: str | None
-) -> WaldTestResults:
+) -> deferred.WaldTestResults:
     record, method = results.record, results.ddf_method(ddf)
     identity = np.eye(record.spec.fixed.width)[:, record.kept[record.shown]]
     terms = {name: identity[span] for name, span in record.spec.fixed.term_slices.items()}
@@ -153,12 +151,12 @@ def wald_test_terms(
         table.append([test.statistic, float(test.pvalue), *sizes])
     columns = ["statistic", "pvalue", "df_constraint", "df_denom"][: 3 if method == "normal" else 4]
     frame = pd.DataFrame(table, index=[name for name, _ in named], columns=columns)
-    return WaldTestResults(None, "chi2" if method == "normal" else "F", None, table=frame)
+    return deferred.WaldTestResults(None, "chi2" if method == "normal" else "F", None, table=frame)
 
 
 def t_test_pairwise(
     results: Testable, term_name: str, method: Any, alpha: float, labels: Any, ddf: str | None
-) -> MultiCompResult:
+) -> deferred.MultiCompResult:
     fixed, ddf = results.record.spec.fixed, results.ddf_method(ddf)
     factors = {term.name: term for term in fixed.terms if term.categorical == (True,)}
     if term_name not in factors:
@@ -186,7 +184,7 @@ def t_test_pairwise(
     for name in method if isinstance(method, list) else [method]:
         reject, p = np.zeros(len(known), dtype=bool), np.full(len(known), np.nan)
         if known.any():
-            reject[known], p[known] = multipletests(tests["p"][known], alpha, name)[:2]
+            reject[known], p[known] = deferred.multipletests(tests["p"][known], alpha, name)[:2]
         frame[f"pvalue-{name}"], frame[f"reject-{name}"] = p, reject
     contrasts = np.pad(rows[:, results.record.shown], ((0, 0), (0, len(results.params) - results.k_fe)))
-    return MultiCompResult(frame, contrasts, term, names, coding)
+    return deferred.MultiCompResult(frame, contrasts, term, names, coding)

@@ -17,8 +17,6 @@ import pandas as pd
 from mixedrec.errors import MixedrecError
 from mixedrec.estimators.fitted import Fitted
 from mixedrec.estimators.loaded import LoadedOLS
-from mixedrec.estimators.mixed.results import MixedLMResultsWrapper
-from mixedrec.estimators.ols import OLSResults
 from mixedrec.estimators.tested import Tested
 from mixedrec.formula import Spec
 from mixedrec.solver import Family
@@ -69,11 +67,15 @@ class Fit(Protocol):
 
 def unwrapped(given: object) -> object:
     """Return the results behind statsmodels' labelling wrapper, which is no instance of their class."""
-    return given._results if isinstance(given, MixedLMResultsWrapper) else given
+    return inner if isinstance(inner := getattr(given, "_results", None), Tested) else given
 
 
 def as_fit(given: object, what: str) -> Fit:
-    if isinstance(fit := unwrapped(given), Fitted | OLSResults | LoadedOLS):
+    if isinstance(fit := unwrapped(given), Fitted | LoadedOLS):
+        return fit
+    from mixedrec.estimators.ols import OLSResults  # loads statsmodels
+
+    if isinstance(fit, OLSResults):
         return fit
     raise MixedrecError(f"{what} needs a fitted or loaded model, such as mr.mixedlm(...).fit().")
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mixedrec.errors import MixedrecError
+from mixedrec.errors import MixedrecError, refuse_keywords
 from mixedrec.estimators.fitted import Fitted
 from mixedrec.estimators.inputs import prepare
 from mixedrec.estimators.moment_errors import MomentErrors
@@ -29,6 +29,7 @@ def moments(
     subset: Any = None,
     missing: str = "drop",
     eval_env: Any = None,
+    **unknown: object,
 ) -> Moments:
     """Set up the method of moments for a model with random intercepts.
 
@@ -41,6 +42,7 @@ def moments(
     >>> list(fit.varcorr)
     ['user', 'item']
     """
+    refuse_keywords("mr.moments", unknown)
     if noise is not None:
         raise MixedrecError("Moments have one residual variance, so noise= does not apply. Use mr.mixedlm.")
     options = {"vc_formula": vc_formula, "weights": weights, "subset": subset, "missing": missing}

@@ -13,7 +13,7 @@ from functools import cached_property
 from typing import ClassVar
 
 import numpy as np
-from scipy.optimize import brentq
+import scipy
 
 from mixedrec.solver import Array, Point, inner, outer_sum, times_shared
 
@@ -79,7 +79,7 @@ class HeldVariance(Held):
             return 1 - 1 / growth + pull * growth * (ratio * point.scale * growth - centre)
 
         try:
-            growth = np.exp(brentq(gradient, -30, 30, xtol=1e-14))
+            growth = np.exp(scipy.optimize.brentq(gradient, -30, 30, xtol=1e-14))
         except (ValueError, RuntimeError) as error:
             raise np.linalg.LinAlgError("no residual variance fits this step") from error
         self._scale = point.scale * growth

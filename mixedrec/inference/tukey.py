@@ -10,11 +10,12 @@ runs an adaptive double integral for each comparison, and to an absolute error t
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import lru_cache
 
 import numpy as np
+import scipy
 from scipy import special
-from scipy.interpolate import CubicSpline
 
 from mixedrec.solver import Array
 
@@ -24,14 +25,14 @@ _NORMAL_DF = 1e7
 
 
 @lru_cache(maxsize=8)
-def _log_tail(k: int) -> CubicSpline:
+def _log_tail(k: int) -> Callable[[Array], Array]:
     w = _WIDEST * np.linspace(0, 1, 500)[:, None] ** 2
     offsets, step = np.linspace(-8, 8, 161, retstep=True)
     z = w / 2 + offsets
     below = special.ndtr(z)
     spared = special.xlog1py(k - 1, -special.ndtr(z - w) / below)
     density = np.exp(-z * z / 2) / np.sqrt(2 * np.pi) * below ** (k - 1) * -np.expm1(spared)
-    return CubicSpline(w[:, 0], np.log(k * step * density.sum(axis=1)))
+    return scipy.interpolate.CubicSpline(w[:, 0], np.log(k * step * density.sum(axis=1)))
 
 
 def tukey_p(t: Array, df: Array, k: int) -> Array:

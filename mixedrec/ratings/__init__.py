@@ -1,7 +1,9 @@
 """The questions people ask of ratings: compare, evaluate, rank, recommend, and how many raters."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
 from mixedrec.ratings.agreement import Reliability, reliability
-from mixedrec.ratings.comparison import Comparison, compare
 from mixedrec.ratings.description import Description, Diagnostics, describe, diagnose
 from mixedrec.ratings.evaluation import cross_validate
 from mixedrec.ratings.factors import user_and_item
@@ -12,6 +14,9 @@ from mixedrec.ratings.recommendation import recommend
 from mixedrec.ratings.scores import CrossValidation
 from mixedrec.ratings.screening import screen_raters
 from mixedrec.ratings.similarity import similar
+
+if TYPE_CHECKING:
+    from mixedrec.ratings.comparison import Comparison, compare
 
 __all__ = [
     "Comparison",
@@ -33,3 +38,9 @@ __all__ = [
     "similar",
     "user_and_item",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    if name in ("Comparison", "compare"):  # these need statsmodels, which is slow to import
+        return getattr(import_module("mixedrec.ratings.comparison"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

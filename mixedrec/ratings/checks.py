@@ -13,10 +13,10 @@ import pandas as pd
 from statsmodels.regression.linear_model import WLS
 from statsmodels.regression.mixed_linear_model import MixedLMParams, MixedLMResultsWrapper
 
-from mixedrec import estimators
 from mixedrec.errors import MixedrecError
 from mixedrec.estimators.mixed import stock
 from mixedrec.estimators.mixed.model import MixedLM
+from mixedrec.estimators.ols import ols
 from mixedrec.formula import Design, build_design, dummy_matrix
 from mixedrec.ratings.factors import codes_of, main_factors, rows_of
 from mixedrec.solver import Array, Codes, Membership, Problem, fit_moments
@@ -77,7 +77,7 @@ class DummyChecks:
         yield Check("The inverse of A'A is diag(1/n)", "identity", gap, 1e-12)
         tolerance = 1e-9 * float(np.ptp(y)) + 1e-12 * abs(float(y[0]))
         table = {"y": y, "level": pd.Categorical.from_codes(self.codes, range(len(self.counts)))}
-        ours = estimators.ols("y ~ level - 1", pd.DataFrame(table, copy=False), weights=weights).fit().params
+        ours = ols("y ~ level - 1", pd.DataFrame(table, copy=False), weights=weights).fit().params
         gap = abs(np.asarray(ours) - moment_means).max()
         yield Check(f"Least squares on {name} equals mu + alpha by moments", "identity", gap, tolerance)
         theirs = WLS(y[self.at], self.dummies, 1.0 if weights is None else weights[self.at]).fit().params

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mixedrec.errors import MixedrecError
+from mixedrec.errors import MixedrecError, refuse_keywords
 from mixedrec.estimators.fitted import Fitted
 from mixedrec.estimators.generalized.families import choose_family
 from mixedrec.estimators.inputs import prepare
@@ -49,6 +49,7 @@ def compare(
     seed: int = 0,
     eval_env: Any = None,
     family: Any = None,
+    **unknown: object,
 ) -> Comparison:
     """Fit a model by moments, ML and REML, and check the results against each other and statsmodels.
 
@@ -67,6 +68,7 @@ def compare(
     >>> bool(mr.compare("rating ~ 1 + (1 | user) + (1 | item)", mr.simulate()).checks.passed.all())
     True
     """
+    refuse_keywords("mr.compare", unknown)
     read_bounds(bounds)
     if family is not None and (name := choose_family(family).name) != "gaussian":
         raise MixedrecError(

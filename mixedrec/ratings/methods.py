@@ -9,8 +9,10 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from mixedrec import estimators
 from mixedrec.errors import MixedrecError
+from mixedrec.estimators.dummies.numbering import Numbering
+from mixedrec.estimators.dummies.predictor import DummyPredictor
+from mixedrec.estimators.dummies.solution import solve_dummies
 from mixedrec.estimators.error_sources import fixed_loadings, variance_errors
 from mixedrec.estimators.generalized.families import FamilyChoice
 from mixedrec.estimators.latent.model import why_not_latent
@@ -18,7 +20,7 @@ from mixedrec.estimators.latent.results import LatentResults
 from mixedrec.estimators.noise import RowNoise
 from mixedrec.estimators.predictor import linear_predictor
 from mixedrec.estimators.uncertainty import Margin
-from mixedrec.formula import Design, NoiseSpec, Spec, parse, quote
+from mixedrec.formula import Design, NoiseSpec, Spec, build_dummy_design, parse, quote
 from mixedrec.inference.contrasts import tester_for
 from mixedrec.inference.fit import MixedFit
 from mixedrec.inference.noise import NoisyFit
@@ -117,7 +119,9 @@ def predict_moments(fold: Fold) -> Forecast:
 
 def predict_least_squares(fold: Fold, env: Any) -> Forecast:
     formula = least_squares_formula(fold.design.spec)
-    found = estimators.ols(formula, fold.train_table, weights=fold.train.weights, eval_env=env).fit()
+    design = build_dummy_design(formula, fold.train_table, weights=fold.train.weights, env=env)
+    numbering = Numbering(design.spec.fixed)
+    found = DummyPredictor.of(design.spec, numbering, solve_dummies(numbering, design.rows), design.rows)
     predicted = np.asarray(found.predict(fold.test_table, unseen="mean"))
     if not np.isfinite(predicted).all():
         raise MixedrecError("Least squares has no prediction for some test rows.")

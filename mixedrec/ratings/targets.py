@@ -7,10 +7,10 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
+from mixedrec import estimators
 from mixedrec.data import encode
 from mixedrec.data.roles import find_roles, judges_among, rater_among, raters_among, target_among
 from mixedrec.errors import MixedrecError
-from mixedrec.estimators import mixedlm
 from mixedrec.estimators.fitted import Fitted, Record
 from mixedrec.estimators.traits import value_per_level
 from mixedrec.formula import Design, ratings_formula
@@ -22,7 +22,7 @@ from mixedrec.text import list_names
 def fit_of_table(table: pd.DataFrame, target: str | None, rater: str | None) -> tuple[Fitted, str, str]:
     """Fit an intercept for each target and each rater. Return that fit, and the two columns."""
     rater, target, rating = find_roles(table.columns, rater, target)
-    return mixedlm(ratings_formula(rating, rater, target), table).fit(), target, rater
+    return estimators.mixedlm(ratings_formula(rating, rater, target), table).fit(), target, rater
 
 
 def target_and_rater(

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from typing import TYPE_CHECKING, Any
 
+from mixedrec.errors import refuse_keywords
 from mixedrec.report.writers import Document, check_path
 
 if TYPE_CHECKING:
@@ -30,6 +31,7 @@ def report(
     item: str | None = None,
     rating: str | None = None,
     eval_env: Any = None,
+    **unknown: object,
 ) -> Document:
     """Fit a model every way that applies, cross-check the fits, and write up what they say.
 
@@ -74,6 +76,7 @@ def report(
     >>> mr.report(None, mr.simulate()).failed_checks
     []
     """
+    refuse_keywords("mr.report", unknown)
     if path is not None:
         check_path(path)
     # Deferred, so that importing the package for `table` loads neither matplotlib nor the estimators.

@@ -52,8 +52,8 @@ def test_wrong_moments_fail(data):
 
 
 def test_wrong_least_squares_fails(data, monkeypatch):
-    real = checks.estimators.ols
-    monkeypatch.setattr(checks.estimators, "ols", lambda f, d, **kw: real(f, d.assign(y=d.y + 1e-5), **kw))
+    real = checks.ols
+    monkeypatch.setattr(checks, "ols", lambda f, d, **kw: real(f, d.assign(y=d.y + 1e-5), **kw))
     assert failures(data) == [2]
 
 

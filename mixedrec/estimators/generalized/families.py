@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from statsmodels.genmod import families as upstream
-
+from mixedrec import deferred
 from mixedrec.errors import MixedrecError
 from mixedrec.solver import (
     Binomial,
@@ -52,11 +51,11 @@ class FamilyChoice(NamedTuple):
 def choose_family(family: Any, link: Any = None) -> FamilyChoice:
     """Read a name, a family of statsmodels, or the ``family`` of a fit."""
     own = None
-    if isinstance(family, type) and issubclass(family, upstream.Family):
+    if isinstance(family, type) and issubclass(family, deferred.Family):
         family = family.__name__
     elif isinstance(family, Family | FamilyChoice):
         family, own = family.name, family.link
-    elif isinstance(family, upstream.Family):
+    elif not isinstance(family, str | None) and isinstance(family, deferred.Family):
         if getattr(family, "alpha", 1) != 1:
             raise MixedrecError(
                 f"The negative binomial's dispersion is estimated, and cannot be held at alpha={family.alpha}"

@@ -6,8 +6,7 @@ import warnings
 from dataclasses import dataclass
 from typing import Any
 
-from statsmodels.tools.sm_exceptions import ConvergenceWarning
-
+from mixedrec import deferred
 from mixedrec.errors import MixedrecError
 from mixedrec.estimators.generalized.families import FamilyChoice, choose_family
 from mixedrec.estimators.generalized.fit import GeneralizedFit
@@ -55,7 +54,7 @@ class GLMM:
         options = {"solver": solver, "approximation": approximation}
         results = fit_design(self.design, self.family, problem=self.problem, seed=seed, **options)
         if not results.converged:
-            warnings.warn(results.notes[-1], ConvergenceWarning, stacklevel=2)
+            warnings.warn(results.notes[-1], deferred.ConvergenceWarning, stacklevel=2)
         return results
 
 

@@ -6,7 +6,7 @@ from numbers import Integral
 from typing import Any
 
 from mixedrec.data.distributed import is_partitioned
-from mixedrec.errors import MixedrecError
+from mixedrec.errors import MixedrecError, refuse_keywords
 from mixedrec.estimators.inputs import prepare
 from mixedrec.estimators.latent.results import LatentResults
 from mixedrec.estimators.traits import outer_levels
@@ -26,6 +26,7 @@ def latent(
     subset: Any = None,
     missing: str = "drop",
     eval_env: Any = None,
+    **unknown: object,
 ) -> Latent:
     """Set up the formula's model plus a low-rank term for each user's taste in items.
 
@@ -47,6 +48,7 @@ def latent(
     >>> list(fit.factors("item"))
     ['factor_1', 'factor_2', 'factor_3']
     """
+    refuse_keywords("mr.latent", unknown)
     if is_partitioned(data):
         raise MixedrecError("mr.latent needs the rows in one process. Pass data.compute().")
     options = {"weights": weights, "subset": subset, "missing": missing}

@@ -5,15 +5,14 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
 from statsmodels.regression import linear_model as upstream
 
-from mixedrec.errors import MixedrecError
+from mixedrec.errors import MixedrecError, refuse_keywords
+from mixedrec.estimators.dummies.solution import solve_dummies
 from mixedrec.estimators.ols.base import OLSBase
 from mixedrec.estimators.ols.results import OLSResults
 from mixedrec.estimators.ols.robust import checked_options
 from mixedrec.formula import build_dummy_design, caller_env
-from mixedrec.solver import LeastSquares, blas_threads
 
 
 def ols(
@@ -24,6 +23,7 @@ def ols(
     subset: Any = None,
     missing: str = "drop",
     eval_env: Any = None,
+    **unknown: object,
 ) -> OLS:
     """Set up least squares, as R's ``lm`` does. Dummies stay sparse, so an ID column may be a factor.
 
@@ -44,6 +44,7 @@ def ols(
     >>> list(fit.effects("item"))
     ['n', 'estimate', 'se']
     """
+    refuse_keywords("mr.ols", unknown)
     options = {"weights": weights, "subset": subset, "missing": missing, "env": caller_env(eval_env)}
     design = build_dummy_design(formula, data, **options)
     return OLS(design) if design.rows.weights is None else WLS(design)
@@ -79,14 +80,7 @@ class OLS(OLSBase):
         if method not in ("pinv", "qr"):
             raise MixedrecError(f'method must be "pinv" or "qr", not {method!r}.')
         options = checked_options(cov_type, cov_kwds or {}, self.design)
-        numbering = self.numbering
-        with blas_threads(False):
-            solution = LeastSquares(numbering.merged(self.design.rows), numbering.sizes, numbering.order)
-        if np.count_nonzero(numbering.positions[solution.aliased] < 0) < np.sum(numbering.positions < 0):
-            raise MixedrecError(
-                "A factor's reference level has no column here, and the other terms do not stand in for it. "
-                "Keep the intercept and the lower-order terms, or give contrasts their full set of columns."
-            )
+        solution = solve_dummies(self.numbering, self.design.rows)
         use_t = cov_type.lower() == "nonrobust" if use_t is None else use_t
         return OLSResults(self, solution, use_t, cov_type, options)
 

@@ -19,7 +19,7 @@ import numpy as np
 import pandas as pd
 
 from mixedrec.data.votes import FIRST, SECOND, TIE, Winner
-from mixedrec.errors import MixedrecError, MixedrecWarning
+from mixedrec.errors import MixedrecError, MixedrecWarning, refuse_keywords
 from mixedrec.estimators.fitted import dropped_notes
 from mixedrec.estimators.generalized.families import choose_family
 from mixedrec.estimators.generalized.model import GLMM
@@ -139,6 +139,7 @@ def pairwise(
     weights: str | None = None,
     outcomes: Mapping[Any, str] | None = None,
     link: str = "logit",
+    **unknown: object,
 ) -> Pairwise:
     """Build a Bradley-Terry model of votes between two contestants.
 
@@ -172,6 +173,7 @@ def pairwise(
     >>> fit.effects()["estimate"].idxmax()
     'x'
     """
+    refuse_keywords("mr.pairwise", unknown)
     table, sides = as_table(votes), (left, right)
     groups = [by] if isinstance(by, str) else list(by or ())
     terms = [covariates] if isinstance(covariates, str | tuple) else list(covariates or ())

@@ -164,7 +164,7 @@ def shift_by_group(matrix: sparse.csr_array, groups: Codes, starts: Any, width: 
 
 def join_groups(pieces: Sequence[Any], members: Sequence[Any], n: int) -> sparse.csr_array:
     """Give each group's matrix its own columns, and put its rows back in their places."""
-    joined = sparse.coo_array(sparse.block_diag(pieces, format="coo", dtype=float))
+    joined = sparse.block_diag([sparse.coo_array(piece) for piece in pieces], format="coo", dtype=float)
     places = np.concatenate(members)[joined.row], joined.col
     return sparse.csr_array((joined.data, places), shape=(n, joined.shape[1]))
 

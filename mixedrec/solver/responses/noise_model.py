@@ -14,7 +14,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 import numpy as np
-from scipy import optimize, special
+import scipy
+from scipy import special
 
 from mixedrec.solver.likelihood.curvature import covariance_root
 from mixedrec.solver.rows import Array, Codes
@@ -133,7 +134,7 @@ class LevelLikelihood:
 
         bounds = [(-30 / unit, 30 / unit) for unit in units[:-1]] + [tuple((limits - start[-1]) / units[-1])]
         options = {"gtol": 1e-5, "ftol": 1e-11}
-        moves = optimize.minimize(scaled, 0 * start, jac=True, bounds=bounds, options=options).x
+        moves = scipy.optimize.minimize(scaled, 0 * start, jac=True, bounds=bounds, options=options).x
         found = start + moves * units
         equal = np.append(found[:-1], limits[1])
         return equal if self(equal)[0] <= self(found)[0] + 1e-6 else found
