@@ -5,9 +5,12 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 import mixedrec as mr
 from benchmarks import taste
@@ -47,6 +50,29 @@ def exact(name: str) -> Timed:
 
 def ml(name: str) -> Timed:
     return partial(_results, name, load(name), reml=False)
+
+
+def _filled(name: str, anew: bool) -> Timed:
+    """Time the sums and the coupling for new weights and a new response."""
+    from mixedrec.solver import Problem
+
+    model = mixedlm(WORKLOADS[name].formula, load(name))
+    rows, first = model.design.rows, model.problem
+    weights, y = np.random.default_rng(1).uniform(0.5, 2, (2, len(rows)))
+    first.reweighted(weights)  # sorts the rows, once for all later weights
+
+    def timed() -> None:
+        new = (
+            Problem(replace(rows, y=y, weights=weights), first.factors)
+            if anew
+            else first.reweighted(weights, y)
+        )
+        _ = new.sums, new.coupling
+
+    return timed
+
+
+reweight, rebuild = partial(_filled, anew=False), partial(_filled, anew=True)
 
 
 def own_noise(name: str) -> Timed:
