@@ -24,6 +24,7 @@ _HOMES = {
     "table": "report",
     "compare": "ratings",
     "cross_validate": "ratings",
+    "evaluate_recommendations": "ratings",
     "fold_in": "ratings",
     "head_to_head": "ratings",
     "leaderboard": "ratings",
@@ -34,7 +35,7 @@ _HOMES = {
 }
 _MODULES = ("plots", "report", "teaching")
 # Not in __all__, where they would replace a script's own variables.
-_INNER_MODULES = ("data", "formula", "ratings")
+_INNER_MODULES = ("data", "formula", "ratings", "sklearn")
 
 __all__ = [*_HOMES, *_MODULES]
 

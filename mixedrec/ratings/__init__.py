@@ -8,6 +8,7 @@ from mixedrec.ratings.description import Description, Diagnostics, describe, dia
 from mixedrec.ratings.evaluation import cross_validate
 from mixedrec.ratings.factors import user_and_item
 from mixedrec.ratings.folding import FoldedIn, fold_in
+from mixedrec.ratings.list_quality import evaluate_recommendations
 from mixedrec.ratings.matchups import head_to_head
 from mixedrec.ratings.ranking import leaderboard
 from mixedrec.ratings.recommendation import recommend
@@ -29,6 +30,7 @@ __all__ = [
     "cross_validate",
     "describe",
     "diagnose",
+    "evaluate_recommendations",
     "fold_in",
     "head_to_head",
     "leaderboard",

@@ -5,21 +5,26 @@ from __future__ import annotations
 import warnings
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from mixedrec.data import encode, lookup, role_of
 from mixedrec.errors import MixedrecError, MixedrecWarning
+from mixedrec.estimators.fitted import Fitted
 from mixedrec.estimators.kinds import Fit, as_fit
 from mixedrec.estimators.traits import value_per_level
 from mixedrec.formula import Spec
 from mixedrec.formula.columns.matrix import used_columns
-from mixedrec.formula.table import Table
+from mixedrec.formula.table import Table, find_gaps
 from mixedrec.ratings.factors import pick_roles
 from mixedrec.solver import Array, Codes
 from mixedrec.text import list_names
+
+_PAIRS_AT_ONCE = 2**20
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,11 +70,13 @@ class Catalogue:
     """The arguments are those of `recommend`."""
 
     def __init__(self, fit: Fit, table: Table, users: Any, at: Mapping, user: Any, item: Any) -> None:
-        self.spec = spec = as_fit(fit, "recommend").spec
-        self._linear, self._has_taste = fit.linear, fit.method == "latent"
+        self.fit, self.table = as_fit(fit, "recommend"), table
+        self.spec = spec = self.fit.spec
+        self._record = self.fit.record if isinstance(self.fit, Fitted) else None
+        self.taste = self._record.taste if self._record else None
         used = used_columns(spec.expressions[1:])
         known = _known_ids(spec)
-        user, item = _roles(list(known), table, user, item)
+        user, item = roles_of(spec, table, user, item)
         if unknown := [name for name in at if name not in used or name in (user, item)]:
             raise MixedrecError(f"at= names {list_names(unknown)}, which is not a covariate of the model.")
         self.users, self.items = _side(user, table, None), _side(item, table, known.get(item))
@@ -110,16 +117,57 @@ class Catalogue:
             codes = np.append(present[:-1].cumsum() - 1, -1)[codes]
             self.items = Side(name, ids[kept], codes, {key: own.take(kept) for key, own in columns.items()})
 
-    def predict(self, users: Codes, items: Codes) -> Array:
+    @cached_property
+    def rated(self) -> tuple[Codes, Codes]:
+        """The user and the item of each row that has both, and a rating."""
+        users, items = self.users.codes, self.items.codes
+        counted = (users >= 0) & (items >= 0)
+        for gaps in find_gaps(self.table, [c for c in self.spec.outcome.columns if c in self.table]).values():
+            counted &= ~gaps
+        return (users, items) if counted.all() else (users[counted], items[counted])
+
+    @cached_property
+    def seen(self) -> sparse.csr_array:
+        """Whether each user has rated each item."""
+        shape = len(self.users.ids), len(self.items.ids)
+        return sparse.csr_array((np.ones(len(self.rated[0]), bool), self.rated), shape)
+
+    @cached_property
+    def counts(self) -> Codes:
+        """Each item's number of ratings: in the data or, where the model was fitted to more, in the model."""
+        counts = np.bincount(self.rated[1], minlength=len(self.items.ids))
+        if self._record and (found := self._levels(self.items)):
+            counts = np.maximum(counts, np.append(self._record.counts[found[0]], 0)[found[1]])
+        return counts
+
+    @cached_property
+    def factors(self) -> tuple[Array, Array]:
+        """The users' and the items' taste. It has no columns unless a latent fit's factors are these two."""
+        if self.taste and (users := self._levels(self.users)) and (items := self._levels(self.items)):
+            return self.taste.means[users[0]][users[1]], self.taste.means[items[0]][items[1]]
+        return np.empty((len(self.users.ids), 0)), np.empty((len(self.items.ids), 0))
+
+    def _levels(self, side: Side) -> tuple[int, Codes] | None:
+        """Return the model's factor for a side, if it has one, and each ID's level in it."""
+        for index, factor in enumerate(self.spec.random):
+            if factor.has_ids and [(key.code, key.columns[0]) for key in factor.keys] == [(None, side.name)]:
+                return index, lookup(factor.levels, side.ids.to_series())
+        return None
+
+    def scores(self, users: Codes, items: Codes) -> Array:
         """Return the linear predictor for each pair of positions."""
-        columns = dict(self.context)
-        for side, rows in ((self.users, users), (self.items, items)):
-            columns |= {name: column.array.take(rows) for name, column in side.columns.items()}
-        return np.asarray(self._linear(pd.DataFrame(columns, copy=False)))
+        scores = np.empty(len(users))
+        for start in range(0, len(users), _PAIRS_AT_ONCE):
+            columns, at = dict(self.context), slice(start, start + _PAIRS_AT_ONCE)
+            for side, rows in ((self.users, users[at]), (self.items, items[at])):
+                columns |= {name: column.array.take(rows) for name, column in side.columns.items()}
+            scores[at] = self.fit.linear(pd.DataFrame(columns, copy=False))
+        return scores
 
     def grid(self, users: Codes, items: Codes) -> Array:
-        """Return the linear predictors (users, items)."""
-        return self.predict(users.repeat(len(items)), np.tile(items, len(users))).reshape(len(users), -1)
+        """Return the linear predictors (users, items), less the products of their `factors`."""
+        scores, (p, q) = self.scores(users.repeat(len(items)), np.tile(items, len(users))), self.factors
+        return scores.reshape(len(users), -1) - p[users] @ q[items].T
 
     def interacting(self) -> set[Hashable]:
         """Return the columns of the terms that involve both users and items."""
@@ -127,7 +175,8 @@ class Catalogue:
         terms = [[fixed.variables[name].expression for name in term.variables] for term in fixed.terms]
         terms += [[offset] for offset in self.spec.offsets.expressions]
         terms += [factor.expressions for factor in self.spec.random]
-        terms += [[key for factor in self.spec.random for key in factor.keys]] * self._has_taste
+        if self.taste and not self.factors[0].shape[1]:
+            terms.append([key for factor in self.spec.random for key in factor.keys])
         columns = (set(used_columns(term)) for term in terms)
         sides = self.users.columns.keys(), self.items.columns.keys()
         return set().union(*(own for own in columns if own & sides[0] and own & sides[1]))
@@ -152,7 +201,9 @@ def _label_columns(spec: Spec) -> list[Hashable]:
     return used_columns([*coded, *(key for factor in spec.random for key in factor.keys)])
 
 
-def _roles(grouping: list[Hashable], table: Table, user: Any, item: Any) -> tuple[Any, Any]:
+def roles_of(spec: Spec, table: Table, user: Any, item: Any) -> tuple[Any, Any]:
+    """Return the columns of the users and of the items."""
+    grouping = list(_known_ids(spec))
     named = [name for name in table.source if role_of(name) in ("user", "item") and name not in grouping]
     user, item = pick_roles(grouping + named if len(grouping) < 2 else grouping, user, item)
     if user is None or item is None or user == item:

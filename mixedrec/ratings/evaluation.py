@@ -11,11 +11,12 @@ from mixedrec.errors import MixedrecError, MixedrecWarning
 from mixedrec.estimators.generalized.families import FamilyChoice, choose_family
 from mixedrec.estimators.predictor import Bounds, read_bounds
 from mixedrec.formula import Design, build_design, caller_env
+from mixedrec.formula.table import is_sequence
 from mixedrec.inference.contrasts import require_level
 from mixedrec.ratings import methods as each
 from mixedrec.ratings.forecasts import Forecast, categories_of
 from mixedrec.ratings.scores import CrossValidation, HeldOut
-from mixedrec.ratings.splits import Fold, Split, make_split
+from mixedrec.ratings.splits import Fold, Split, fixed_split, make_split, with_test_rows
 from mixedrec.text import list_names
 
 METHODS = ("mean", "moments", "ols", "reml", "ml", "glmm", "latent")
@@ -26,6 +27,7 @@ def cross_validate(
     data: Any,
     folds: Any = None,
     *,
+    test: Any = None,
     family: Any = None,
     link: Any = None,
     by: str = "random",
@@ -49,8 +51,11 @@ def cross_validate(
         As in `mixedrec.mixedlm`. Errors are averaged with the weights.
     noise : str, optional
         As in `mixedrec.mixedlm`, for "reml" and "ml". The other methods are baselines with equal noise.
-    folds : int, array or str, default 5
-        The number of folds, a fold label for each row, or the column of such labels.
+    folds : int, array, str or splitter, default 5
+        The number of folds, a fold label for each row, the column of such labels, or one of scikit-learn's
+        splitters. For those that need groups, `by` names them.
+    test : DataFrame, optional
+        Fit all of `data` once and test these rows, in place of folds.
     family, link : optional
         As in `mixedrec.glmm`. Methods are then compared by their log loss.
     by : {"random", "user", "item", "time"} or the name of a factor
@@ -87,10 +92,19 @@ def cross_validate(
     if noise is not None and (choice.name != "gaussian" or not {"reml", "ml"} & set(chosen)):
         raise MixedrecError('noise= is for the methods "reml" and "ml", without a family.')
     env = caller_env(eval_env)
+    if test is not None:
+        if by != "random" or any(option is not None for option in (folds, time, holdout)):
+            raise MixedrecError("test= already says how to split, so leave out folds, by, time and holdout.")
+        if is_sequence(weights):
+            raise MixedrecError("With test=, weights must name a column that both data and test have.")
+        data, n_train = with_test_rows(formula, data, test)
     design = build_design(
         formula, data, weights=weights, noise=noise, vc_formula=vc_formula, env=env, response=choice.response
     )
-    split = make_split(design, data, folds, by, time, holdout, seed)
+    if test is None:
+        split = make_split(design, data, folds, by, time, holdout, seed)
+    else:
+        split = fixed_split(design, n_train)
     result = evaluate(
         design, split, chosen, env, family=choice, bounds=bounds, alpha=alpha, solver=solver, seed=seed
     )

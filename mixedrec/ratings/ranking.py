@@ -29,7 +29,7 @@ from mixedrec.ratings.factors import (
 )
 from mixedrec.ratings.level_scores import LevelScores, slope_traits
 from mixedrec.ratings.rating_scale import rating_errors, to_ratings, variance_of_others
-from mixedrec.solver import Array, Membership, Posterior
+from mixedrec.solver import Array, Codes, Membership, Posterior
 
 _COLUMNS = ("n", "raw_mean", "score", "se", "rank", "rank_lower", "rank_upper", "p_top", "top_k")
 # With more levels than this, those that cannot reach the rows shown are left out of the draws.
@@ -205,21 +205,29 @@ def _rank_summary(
 
 def level_labels(spec: RandomSpec, labels: Any, data: Any, levels: np.ndarray) -> dict[str, Any]:
     """Return the column, by its name, that labels the `levels`. See `leaderboard` for the arguments."""
+    if spec.sharing and not isinstance(labels, Mapping | pd.Series):
+        raise MixedrecError(f"A row of {spec.name} has several IDs, so give labels as a mapping from IDs.")
+    given, codes = given_labels(labels, spec.levels, data)
+    codes = find(spec.keys, spec.levels, as_table(data)) if codes is None else codes
+    at = rows_of(codes, len(spec.levels), levels)
+    name = "label" if given.name in (*_COLUMNS, None) else given.name
+    return {name: first_labels(given.take(at), codes[at], len(spec.levels)).array.take(levels)}
+
+
+def given_labels(labels: Any, ids: pd.Index, data: Any) -> tuple[pd.Series, Codes | None]:
+    """Return the labels and, unless they are a column of `data`, the position of each one's ID."""
     if isinstance(labels, Mapping | pd.Series):
         given = labels if isinstance(labels, pd.Series) else pd.Series(dict(labels))
-        nested = isinstance(spec.levels, pd.MultiIndex)
-        codes = (
-            spec.levels.get_indexer(given.index) if nested else lookup(spec.levels, given.index.to_series())
-        )
-    elif spec.sharing:
-        raise MixedrecError(f"A row of {spec.name} has several IDs, so give labels as a mapping from IDs.")
-    elif data is None or not isinstance(labels, str):
+        nested = isinstance(ids, pd.MultiIndex)
+        return given, ids.get_indexer(given.index) if nested else lookup(ids, given.index.to_series())
+    if data is None or not isinstance(labels, str):
         raise MixedrecError("labels is a mapping from IDs, or a column name together with data=.")
-    else:
-        given, codes = as_table(data)[labels], find(spec.keys, spec.levels, as_table(data))
-    at = rows_of(codes, len(spec.levels), levels)
-    at = at[given.take(at).notna().to_numpy()][::-1]
-    source = np.full(len(spec.levels), -1)
+    return as_table(data)[labels], None
+
+
+def first_labels(given: pd.Series, codes: Codes, n_levels: int) -> pd.Series:
+    """Return each level's first label that is not missing."""
+    at = np.flatnonzero((codes >= 0) & given.notna().to_numpy())[::-1]
+    source = np.full(n_levels, -1)
     source[codes[at]] = at
-    name = "label" if given.name in (*_COLUMNS, None) else given.name
-    return {name: given.reset_index(drop=True).reindex(source[levels]).array}
+    return given.reset_index(drop=True).reindex(source)

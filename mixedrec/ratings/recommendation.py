@@ -1,29 +1,32 @@
 """Top-N lists without a users x items matrix.
 
-On the link scale, a prediction splits into a[user] + b[item] + c[user's class, item's class],
-where a class holds the IDs that agree on the columns of the terms involving both sides. Without such terms c
-is zero, and a user's list is the start of one common order, less what they have rated.
+The chance that a user picks an item and likes it is the product of `Picks` and a logistic curve in the
+model's score. Items are scored in order of popularity, for a chunk of users at a time, and only as far as one
+of them could still enter the list.
 """
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
 from mixedrec.errors import MixedrecError
 from mixedrec.estimators.kinds import Fit
 from mixedrec.estimators.predictor import Bounds, read_bounds
-from mixedrec.estimators.uncertainty import CELLS_AT_ONCE
-from mixedrec.formula.table import as_table, find_gaps
+from mixedrec.formula.table import as_table
 from mixedrec.memory import require_memory
 from mixedrec.ratings.catalogue import Catalogue
 from mixedrec.ratings.factors import require_count
+from mixedrec.ratings.pair_scores import PairScores
+from mixedrec.ratings.picks import Picks, highest
+from mixedrec.ratings.ranking import first_labels, given_labels
 from mixedrec.ratings.rating_scale import to_ratings
-from mixedrec.solver import Array, Codes
+from mixedrec.solver import Array, Binomial, Codes
+
+_CELLS_AT_ONCE, _FIRST_ITEMS = 2**20, 512
 
 
 def recommend(
@@ -32,20 +35,23 @@ def recommend(
     users: Any = None,
     n: int = 10,
     *,
+    by: str = "chance",
+    min_n: int = 0,
+    labels: Any = None,
     at: Mapping[str, Any] | None = None,
     bounds: Bounds = None,
     user: str | None = None,
     item: str | None = None,
+    seed: int = 0,
 ) -> pd.DataFrame:
-    """Return each user's best items among those they have not rated.
+    """Return the unrated items that each user is most likely to pick and to like.
 
-    An additive model orders the items alike for everybody. Lists are personal only with terms that involve
-    both sides, such as ``(1 | user:genre)`` or ``(year | user)``.
+    What a user would pick is learnt from who rated what in `data`, and what they would like from `fit`.
 
     Parameters
     ----------
     fit : results
-        A mixed, moments, least-squares, loaded or folded-in model.
+        A mixed, generalized, latent, moments, least-squares, loaded or folded-in model.
     data : DataFrame
         Who has rated what; a row whose rating is missing does not count. A covariate that never varies
         within an item, or within a user, takes that ID's value from here.
@@ -53,6 +59,13 @@ def recommend(
         By default all users in `data`. An unknown user gets the general list.
     n : int
         The length of each list. It is shorter for a user who has rated nearly everything.
+    by : {"chance", "score", "popularity"}
+        "score" ranks by the predicted rating alone, which an additive model does alike for everybody.
+        "popularity" ranks by the number of ratings.
+    min_n : int
+        Leave out items with fewer ratings.
+    labels : str, mapping or Series, optional
+        A column of `data`, such as ``"title"``, or a label for each item.
     at : mapping, optional
         Values for the other covariates; by default their mean or commonest level in `data`.
     bounds : (low, high), optional
@@ -60,58 +73,85 @@ def recommend(
         turns clipping off.
     user, item : str, optional
         The ID columns, if their names and order do not tell.
+    seed : int
+        For the rows that are held out to choose how many patterns of picking to use.
 
     Returns
     -------
     DataFrame
-        Columns ``user``, ``item``, ``rank`` and ``score``, the predicted rating.
+        Columns ``user``, ``item``, ``rank`` and ``score``, the predicted rating, and then any labels.
+        ``attrs["patterns"]`` is the number of patterns of picking that were used; 0 is popularity alone.
+
+    Examples
+    --------
+    >>> import mixedrec as mr
+    >>> data = mr.simulate()
+    >>> fit = mr.mixedlm("rating ~ 1 + (1 | user) + (1 | item)", data).fit()
+    >>> mr.recommend(fit, data, users=[1, "stranger"], n=3).shape
+    (6, 4)
     """
     read_bounds(bounds)
-    table = as_table(data)
-    catalogue = Catalogue(fit, table, users, at or {}, user, item)
-    wanted, n_items = catalogue.wanted, len(catalogue.items.ids)
-    n = min(require_count(n, "n"), n_items)
-    require_memory(48 * n * len(wanted), "These lists", "Lower n, or pass users= a part at a time.")
-    places, chosen = np.empty((2, 0), int)
-    scores: Array = np.empty(0)
-    if len(wanted) and n:
-        slots = np.full(len(catalogue.users.ids) + 1, -1, dtype=np.int32)
-        slots[wanted] = np.arange(len(wanted))
-        owners, rated = slots[catalogue.users.codes], catalogue.items.codes
-        counted = (owners >= 0) & (rated >= 0)
-        for gaps in find_gaps(table, [c for c in catalogue.spec.outcome.columns if c in table]).values():
-            counted &= ~gaps
-        if not counted.all():
-            owners, rated = owners[counted], rated[counted]
-        general = catalogue.grid(wanted[:1], np.arange(n_items))[0]
-        offsets = catalogue.grid(wanted, np.zeros(1, dtype=int))[:, 0] - general[0]
-        if not (np.isfinite(general).all() and np.isfinite(offsets).all()):
-            raise MixedrecError("The model has no prediction for some pairs. Check the covariates and at=.")
-        if columns := catalogue.interacting():
-            lists, scores = _personal(catalogue, columns, general, owners, rated, n)
-        else:
-            lists = _common(general, owners, rated, len(wanted), n)
-            scores = general[lists]
-        places = np.flatnonzero(lists >= 0)
-        chosen, scores = lists.ravel()[places], (scores + offsets[:, None]).ravel()[places]
-    owners, ranks = np.divmod(places, max(n, 1))
-    return pd.DataFrame(
+    catalogue = Catalogue(fit, as_table(data), users, at or {}, user, item)
+    items, titles = catalogue.items, None
+    if labels is not None:
+        given, codes = given_labels(labels, items.ids, data)
+        titles = first_labels(given, items.codes if codes is None else codes, len(items.ids))
+    lists, patterns = best_items(catalogue, n, by, min_n, seed)
+    owners, ranks = np.nonzero(lists >= 0)
+    owners, chosen = catalogue.wanted[owners], lists[owners, ranks]
+    found = pd.DataFrame(
         {
-            "user": catalogue.users.ids.take(wanted[owners]),
-            "item": catalogue.items.ids.take(chosen),
+            "user": catalogue.users.ids.take(owners),
+            "item": items.ids.take(chosen),
             "rank": ranks + 1,
-            "score": to_ratings(fit, scores, bounds),
+            "score": to_ratings(fit, catalogue.scores(owners, chosen), bounds),
         }
     )
+    if titles is not None:
+        found["label" if titles.name in (*found, None) else titles.name] = titles.array.take(chosen)
+    found.attrs["patterns"] = patterns
+    return found
 
 
-def _common(scores: Array, owners: Codes, rated: Codes, n_users: int, n: int) -> Codes:
+def best_items(catalogue: Catalogue, n: int, by: str, min_n: int, seed: int) -> tuple[Codes, int]:
+    """Return the wanted users' items (users, n), padded with -1, and the number of patterns of picking."""
+    if by not in ("chance", "score", "popularity"):
+        raise MixedrecError(f'by must be "chance", "score" or "popularity", not {by!r}.')
+    require_count(seed, "seed", 0)
+    items = np.flatnonzero(catalogue.counts >= require_count(min_n, "min_n", 0))
+    if min_n and not len(items):
+        raise MixedrecError(f"No item has {min_n} ratings. Lower min_n.")
+    n, n_users = min(require_count(n, "n"), len(items)), len(catalogue.wanted)
+    require_memory(64 * n * n_users, "These lists", "Lower n, or pass users= a part at a time.")
+    if not (n and n_users):
+        return np.empty((n_users, n), dtype=int), 0
+    if by == "popularity":
+        return _first_unrated(catalogue, _in_order(items, catalogue.counts), n), 0
+    scores = PairScores(catalogue)
+    if by == "chance":
+        picks = Picks.learn(catalogue.seen, catalogue.counts, seed)
+        return _by_chance(catalogue, scores, picks, _in_order(items, catalogue.counts), n), picks.rank
+    if scores.is_personal:
+        return _by_score(catalogue, scores, items, n), 0
+    return _first_unrated(catalogue, _in_order(items, scores.general), n), 0
+
+
+def _in_order(items: Codes, merit: Array | Codes) -> Codes:
+    return items[np.argsort(-merit[items], kind="stable")]
+
+
+def _first_unrated(catalogue: Catalogue, order: Codes, n: int) -> Codes:
     """Return the first n unrated items (users, n) of one order, padded with -1.
 
     The window on the order widens only for users who have rated most of it, so the work is linear.
     """
-    order = np.argsort(-scores, kind="stable")
-    positions = order.argsort().astype(np.int32)[rated]
+    n_users = len(catalogue.wanted)
+    slots = np.full(len(catalogue.users.ids), -1, dtype=np.int32)
+    places = np.full(len(catalogue.items.ids), len(order), dtype=np.int32)
+    slots[catalogue.wanted], places[order] = np.arange(n_users), np.arange(len(order))
+    owners, positions = slots[catalogue.rated[0]], places[catalogue.rated[1]]
+    if not (asked := owners >= 0).all():
+        owners, positions = owners[asked], positions[asked]
     lists, pending, width = np.full((n_users, n), -1), np.arange(n_users), n
     while len(pending):
         width = min(4 * width, len(order))
@@ -127,26 +167,62 @@ def _common(scores: Array, owners: Codes, rated: Codes, n_users: int, n: int) ->
     return lists
 
 
-def _personal(
-    catalogue: Catalogue, columns: set, general: Array, owners: Codes, rated: Codes, n: int
-) -> tuple[Codes, Array]:
-    """Score all items for a chunk of users at a time. `general` holds the first user's scores."""
-    wanted = catalogue.wanted
-    user_class, user_members = catalogue.users.classes(columns)
-    item_class, item_members = catalogue.items.classes(columns)
-    seen = sparse.csr_array((np.ones(len(rated), bool), (owners, rated)), (len(wanted), len(general)))
-    lists, best = np.empty((len(wanted), n), dtype=int), np.empty((len(wanted), n))
-    step = max(CELLS_AT_ONCE // len(general), 1)
-    for start in range(0, len(wanted), step):
-        chunk = slice(start, start + step)
-        classes, own = np.unique(user_class[wanted[chunk]], return_inverse=True)
-        tastes = catalogue.grid(user_members[classes], item_members) - general[item_members]
-        tastes -= tastes[:, item_class[:1]]
-        losses = (-tastes[own]).take(item_class, axis=1)
-        losses -= general
-        losses[seen[chunk].nonzero()] = np.inf
-        top = np.sort(losses.argpartition(n - 1, axis=1)[:, :n], axis=1)
-        top = np.take_along_axis(top, np.take_along_axis(losses, top, 1).argsort(axis=1, kind="stable"), 1)
-        best[chunk] = -np.take_along_axis(losses, top, 1)
-        lists[chunk] = np.where(np.isfinite(best[chunk]), top, -1)
-    return lists, best
+def _by_score(catalogue: Catalogue, scores: PairScores, items: Codes, n: int) -> Codes:
+    lists = np.empty((len(catalogue.wanted), n), dtype=int)
+    seen = catalogue.seen[catalogue.wanted][:, items]
+    for chunk in _chunks(np.arange(len(lists)), len(items)):
+        values = scores.block(catalogue.wanted[chunk], items)
+        lists[chunk], _ = _best_unrated(values, seen[chunk].nonzero(), items, n)
+    return lists
+
+
+def _by_chance(catalogue: Catalogue, scores: PairScores, picks: Picks, order: Codes, n: int) -> Codes:
+    """Widen the window on `order` for the users whose last item could be beaten by a pick beyond it."""
+    seen, (centre, unit) = catalogue.seen[catalogue.wanted], _liking(catalogue, scores)
+    profiles = picks.profiles(seen)
+    longest_after = np.append(np.maximum.accumulate(picks.lengths()[order][::-1])[::-1], 0)
+    lists, last = np.empty((len(profiles), n), dtype=int), np.empty(len(profiles))
+    pending, width = np.arange(len(lists)), max(_FIRST_ITEMS, 4 * n)
+    while len(pending):
+        items = order[:width]
+        rated = seen[:, items]
+        for chunk in _chunks(pending, len(items)):
+            odds_against = scores.standardised(catalogue.wanted[chunk], items, centre, -unit)
+            with np.errstate(over="ignore"):
+                np.exp(odds_against, out=odds_against)
+            odds_against += 1
+            chances = picks.of_items(profiles[chunk], items)
+            chances /= odds_against
+            lists[chunk], last[chunk] = _best_unrated(chances, rated[chunk].nonzero(), items, n)
+        reach = np.linalg.norm(profiles[pending], axis=1) * longest_after[len(items)]
+        pending, width = pending[(last[pending] < reach) & (width < len(order))], 4 * width
+    return lists
+
+
+def _liking(catalogue: Catalogue, scores: PairScores) -> tuple[float, float]:
+    """Return the centre and unit of the logistic curve that turns a score into the chance of liking.
+
+    To like is to say yes, or else to rate above the average rating. The curve has the variance of the noise.
+    """
+    family, centre = catalogue.fit.family, 0.0
+    if not isinstance(family, Binomial):
+        activity = np.diff(catalogue.seen.indptr) + 1e-9
+        centre = np.average(scores.general, weights=catalogue.counts + 1e-9)
+        centre += np.average(np.nan_to_num(scores.offsets), weights=activity)
+    variance = family.noise_variance(centre, None) + (catalogue.taste.unresolved if catalogue.taste else 0)
+    # A fit without noise would make every chance 0 or 1, and lose the order of the scores.
+    least = 1e-3 * scores.general.var() or 1e-12
+    return centre, float(np.sqrt(3 * np.fmax(variance, least)) / np.pi)
+
+
+def _chunks(users: Codes, n_items: int) -> Iterator[Codes]:
+    step = max(_CELLS_AT_ONCE // n_items, 16)
+    return (users[start : start + step] for start in range(0, len(users), step))
+
+
+def _best_unrated(values: Array, rated: tuple[Codes, Codes], items: Codes, n: int) -> tuple[Codes, Array]:
+    """Return each row's best items, padded with -1, and the value of its last place."""
+    values[rated] = -np.inf
+    top = highest(values, n)
+    best = np.take_along_axis(values, top, 1)
+    return np.where(best > -np.inf, items[top], -1), best[:, -1]

@@ -237,7 +237,11 @@ class CrossValidation:
     def predictions(self) -> pd.DataFrame:
         """A row per test row, in the data's order; ``n_user`` and the like count training rows."""
         held, split = self._held, self._split
-        columns = {"fold": split.labels[split.folds[held.at]], "observed": held.observed, "known": held.known}
+        columns = {
+            "fold": split.labels[split.fold_of_tested()],
+            "observed": held.observed,
+            "known": held.known,
+        }
         columns |= {f"n_{name}": counts for name, counts in held.counts.items()} | held.predicted
         for method, limits in held.intervals.items():
             columns[f"{method}_lower"], columns[f"{method}_upper"] = limits.T

@@ -11,7 +11,7 @@ import pandas as pd
 
 from mixedrec.data import encode
 from mixedrec.errors import MixedrecError
-from mixedrec.formula import Design, Spec
+from mixedrec.formula import Design, Spec, parse
 from mixedrec.formula.table import Table, as_table, is_sequence
 from mixedrec.ratings.factors import codes_of, require_count, user_and_item
 from mixedrec.solver import Array, Codes, Factor, Membership, Problem, Rows
@@ -22,13 +22,23 @@ LEFT_OUT = -2
 
 @dataclass(frozen=True, eq=False)
 class Split:
-    """Each row's fold as a position in `labels`; -1 is never tested, and `LEFT_OUT` never used."""
+    """Each row's fold as a position in `labels`; -1 is never tested, and `LEFT_OUT` never used.
+
+    A splitter's folds may overlap, so its training and test rows are listed in `given`.
+    """
 
     folds: Codes
     labels: pd.Index
     by: str
+    given: tuple[tuple[np.ndarray, np.ndarray], ...] = ()
+
+    def fold_of_tested(self) -> Codes:
+        """Return the fold of each test row, fold after fold."""
+        return np.arange(len(self.labels)).repeat([len(self.rows(i)[1]) for i in range(len(self.labels))])
 
     def rows(self, fold: int) -> tuple[np.ndarray, np.ndarray]:
+        if self.given:
+            return self.given[fold]
         train = self.folds < fold if self.by == "time" else self.folds != fold
         return (train & (self.folds != LEFT_OUT)).nonzero()[0], (self.folds == fold).nonzero()[0]
 
@@ -41,6 +51,8 @@ def make_split(
         raise MixedrecError('time= is for by="time". Pass both, or leave it out.')
     if holdout is not None and (folds is not None or not 0 < holdout < 1):
         raise MixedrecError("holdout is a share between 0 and 1, such as 0.1, and takes the place of folds.")
+    if hasattr(folds, "get_n_splits"):
+        return _by_splitter(design, len(as_table(data)), folds, by)
     if is_sequence(folds) or isinstance(folds, str):
         if by != "random":
             raise MixedrecError(f"Fold labels already say how to split, so leave out by={by!r}.")
@@ -51,15 +63,13 @@ def make_split(
     count = 1 if holdout is not None else require_count(5 if folds is None else folds, "folds", 2)
     if by == "time":
         return Split(_by_time(_times(design, data, time), count, holdout), pd.RangeIndex(count), by)
-    names = [factor.name for factor in design.spec.random]
-    group = dict(zip(("user", "item"), user_and_item(design.spec), strict=True)).get(by)
-    group = by if by in names and by != "random" else group
-    if by != "random" and (group is None or not design.spec.random[names.index(group)].has_ids):
-        raise MixedrecError(f'by must be "random", "time" or a factor of the model {names}, not {by!r}.')
-    units = len(design.rows) if group is None else len(design.spec.random[names.index(group)].levels)
+    group = _factor(design.spec, by)
+    units = len(design.rows) if group is None else len(design.spec.random[group].levels)
     rng = np.random.default_rng(seed)
     if units < max(count, 2):
-        raise MixedrecError(f"Cannot split {units} {'levels' if group else 'rows'} into {count} folds.")
+        raise MixedrecError(
+            f"Cannot split {units} {'rows' if group is None else 'levels'} into {count} folds."
+        )
     if holdout is None:
         chosen = np.arange(units, dtype=np.int32) % count
         rng.shuffle(chosen)
@@ -67,8 +77,57 @@ def make_split(
         chosen = np.full(units, -1, dtype=np.int8)
         chosen[rng.choice(units, np.clip(round(holdout * units), 1, units - 1), replace=False)] = 0
     if group is not None:
-        chosen = chosen[codes_of(design.rows, names.index(group))]
+        chosen = chosen[codes_of(design.rows, group)]
     return Split(chosen, pd.RangeIndex(count), by)
+
+
+def _factor(spec: Spec, by: str) -> int | None:
+    """Return the position of the factor whose levels are tested whole, or None for single rows."""
+    if by == "random":
+        return None
+    names = [factor.name for factor in spec.random]
+    group = by if by in names else dict(zip(("user", "item"), user_and_item(spec), strict=True)).get(by)
+    if group is None or not spec.random[names.index(group)].has_ids:
+        raise MixedrecError(f'by must be "random", "time" or a factor of the model {names}, not {by!r}.')
+    return names.index(group)
+
+
+def _by_splitter(design: Design, n_rows: int, splitter: Any, by: str) -> Split:
+    """Let a scikit-learn splitter divide all the data's rows, and keep those that the model uses."""
+    if by == "time":
+        raise MixedrecError('A splitter takes the rows in their order. Sort them, and leave out by="time".')
+    position = np.full(n_rows, -1)
+    position[slice(None) if design.kept is None else design.kept] = np.arange(len(design.rows))
+    group = _factor(design.spec, by)
+    groups = None if group is None else codes_of(design.rows, group)[position]
+    classes = np.unique(design.rows.y, return_inverse=True)[1][position]
+    try:
+        pairs = [(position[a], position[b]) for a, b in splitter.split(position[:, None], classes, groups)]
+    except (ValueError, IndexError) as error:
+        advice = ' Name the groups with by=, such as by="user".' * ("groups" in str(error) and group is None)
+        raise MixedrecError(f"{type(splitter).__name__} cannot split these rows: {error}{advice}") from None
+    given = tuple((a[a >= 0], b[b >= 0]) for a, b in pairs if (b >= 0).any())
+    if not given or not all(len(train) for train, _ in given):
+        raise MixedrecError(f"{type(splitter).__name__} leaves no complete rows to train on, or to test.")
+    return Split(np.empty(0, np.int32), pd.RangeIndex(len(given)), "splitter", given)
+
+
+def with_test_rows(formula: str, data: Any, test: Any) -> tuple[pd.DataFrame, int]:
+    """Return the rows of `data` and then those of `test`, and the number of the former."""
+    tables = as_table(data), as_table(test)
+    for name in parse(formula).variables:
+        if name in tables[0] and name not in tables[1]:
+            raise MixedrecError(f"test has no column {name!r}. It needs the response and all the model uses.")
+    shared = [name for name in tables[0].source if name in tables[1]]
+    return pd.concat([table.select(shared).to_frame() for table in tables]), len(tables[0])
+
+
+def fixed_split(design: Design, n_train: int) -> Split:
+    """Test the rows that come after the first `n_train` of the data."""
+    tested = (np.arange(len(design.rows)) if design.kept is None else design.kept) >= n_train
+    if tested.all() or not tested.any():
+        raise MixedrecError(f"{'data' if tested.any() else 'test'} has no row without a missing value.")
+    return Split(tested.astype(np.int8) - 1, pd.RangeIndex(1), "test")
 
 
 def _column(design: Design, data: Any, given: Any, what: str) -> pd.Series:

@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,7 +9,7 @@ from scipy.linalg import block_diag
 
 import mixedrec as mr
 from mixedrec.ratings import folding
-from mixedrec.ratings.recommendation import _common
+from mixedrec.ratings.recommendation import _first_unrated
 
 F = "rating ~ 1 + (1 | user) + (1 | item)"
 
@@ -36,7 +38,7 @@ def test_lists_match_brute_force(data, model, formula, tmp_path):
     expected = by_brute_force(fit, data, 9)
     fit.save(tmp_path / "model")
     for own in (fit, mr.load(tmp_path / "model")):
-        found = mr.recommend(own, data, n=9)
+        found = mr.recommend(own, data, n=9, by="score")
         np.testing.assert_allclose(found[["user", "item", "score"]], expected[["user", "item", "score"]])
 
 
@@ -45,15 +47,17 @@ def test_lists_match_brute_force(data, model, formula, tmp_path):
 def test_common_order(seed, n, density):
     rng = np.random.default_rng(seed)
     rated, scores = rng.random((6, 90)) < density**0.2, rng.normal(size=90)
-    for own, found in zip(rated, _common(scores, *rated.nonzero(), 6, n), strict=True):
+    sides = {"users": SimpleNamespace(ids=range(6)), "items": SimpleNamespace(ids=range(90))}
+    catalogue = SimpleNamespace(wanted=np.arange(6), rated=rated.nonzero(), **sides)
+    for own, found in zip(rated, _first_unrated(catalogue, np.argsort(-scores), n), strict=True):
         assert list(found[found >= 0]) == [item for item in np.argsort(-scores) if not own[item]][:n]
 
 
 def test_users(data):
     fit = mr.mixedlm(F, data).fit()
-    found = mr.recommend(fit, data, ["stranger", "3"], 4)
+    found = mr.recommend(fit, data, ["stranger", "3"], 4, by="score")
     assert list(found.item[:4]) == list(fit.effects("item").estimate.nlargest(4).index)
-    assert list(found.item[4:]) == list(mr.recommend(fit, data, 3, 4).item)
+    assert list(found.item[4:]) == list(mr.recommend(fit, data, 3, 4, by="score").item)
     assert not set(found.item[4:]) & set(data.item[data.user == 3])
     assert mr.recommend(fit, data, []).empty
     with pytest.raises(mr.MixedrecError, match="covariate"):
@@ -105,8 +109,8 @@ def test_items_without_their_covariates_are_left_out(data):
     fit = mr.mixedlm("rating ~ year + (1 | user) + (1 | item)", data).fit()
     part = data[data.item > 3]
     with pytest.warns(mr.MixedrecWarning, match="3 of the model's items"):
-        found = mr.recommend(fit, part, n=20)
-    whole = mr.recommend(fit, data, n=20).query("item > 3")
+        found = mr.recommend(fit, part, n=20, by="score")
+    whole = mr.recommend(fit, data, n=20, by="score").query("item > 3")
     np.testing.assert_allclose(found[["user", "item", "score"]], whole[["user", "item", "score"]])
 
 
