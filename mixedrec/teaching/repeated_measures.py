@@ -76,7 +76,7 @@ def pseudoreplication(*, repeats: int = 200, seed: int = 0) -> Document:
     findings = [
         Paragraph(
             f"A t test on the rows finds that a useless drug works in {words.percent(drug['Rows'])} of "
-            f"{repeats:,} experiments. With a random intercept, {words.percent(drug['(1 | subject)'])} do.",
+            f"{repeats:,} experiments. A random intercept makes that {words.percent(drug['(1 | subject)'])}.",
             "Rows are not subjects.",
         ),
         Paragraph(
