@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from mixedrec.errors import MixedrecError
-from mixedrec.estimators import error_sources, hypotheses
+from mixedrec.estimators import error_sources, hypotheses, simulation
 from mixedrec.estimators.fitted import Fitted
 from mixedrec.estimators.summary import Summary, renamed, tested_summary
 from mixedrec.estimators.uncertainty import EffectErrors, VarianceErrors
@@ -22,6 +22,7 @@ from mixedrec.inference.effect_sizes import effect_sizes, total_spread
 from mixedrec.inference.estimable import FixedColumns
 from mixedrec.inference.estimated import MarginalMeans
 from mixedrec.inference.fit import MixedFit
+from mixedrec.inference.influence import influence
 from mixedrec.inference.logged import original_means
 from mixedrec.inference.means import marginal_means
 from mixedrec.inference.trends import marginal_trends
@@ -61,6 +62,10 @@ class Tested(Fitted):
 
     @property
     def param_names(self) -> list[str]:
+        raise NotImplementedError
+
+    def results_of(self, fit: MixedFit) -> Any:
+        """Return results like these, for a refit of the model."""
         raise NotImplementedError
 
     if TYPE_CHECKING:  # For a Gaussian fit, statsmodels' class supplies it.
@@ -313,6 +318,7 @@ class Tested(Fitted):
         seed: Any = None,
         n_jobs: int | None = None,
         *,
+        statistic: Callable[[Any], Any] | None = None,
         nrep: int | None = None,
         rng: Any = None,
     ) -> Bootstrap:
@@ -326,12 +332,53 @@ class Tested(Fitted):
             0 by default. The draws do not depend on ``n_jobs``.
         n_jobs : int, optional
             Processes to use, or -1 for all cores. By default all are used if the work repays starting them.
+        statistic : callable, optional
+            Takes a fit, and returns the numbers to keep of it: one, or an array, dict, Series or DataFrame.
+            It runs in this process unless ``n_jobs`` is given.
         """
         if (n is not None and nrep is not None) or (seed is not None and rng is not None):
             raise MixedrecError("nrep is another name for n, and rng for seed. Give one of each pair.")
         count = next(value for value in (n, nrep, 1000) if value is not None)
         seed = next(value for value in (seed, rng, 0) if value is not None)
-        return bootstrap(self.free_fit("bootstrap"), count, seed, n_jobs)
+        fit = self.free_fit("bootstrap")
+        if statistic is None:
+            return bootstrap(fit, count, seed, n_jobs)
+        if not callable(statistic):
+            raise MixedrecError("statistic must be a function of a fit, such as lambda fit: fit.icc().")
+        return simulation.bootstrap_statistic(fit, self.results_of, statistic, count, seed, n_jobs)
+
+    def simulate(self, n: int = 1, seed: Any = 0) -> pd.DataFrame:
+        """Return ``n`` new responses for the fitted rows, a column each, with new random effects each time.
+
+        They are as the formula's left side has them: labels for categories, and successes for ``cbind``.
+        With the same seed, they are the responses that `bootstrap` refits.
+        """
+        return simulation.simulate(self.mixed_fit, n, seed)
+
+    def influence(
+        self, by: Hashable | None = None, *, refit: int | str = "auto", n_jobs: int | None = None
+    ) -> pd.DataFrame:
+        """Return how far the coefficients move when each level of ``by``, or else each row, is left out.
+
+        Parameters
+        ----------
+        by : str, optional
+            A random factor, or another column of the model.
+        refit : {"auto", "all"} or int
+            How many of the most influential to delete and fit again. The rest come from a formula that
+            holds the variances. "auto" is all on small data, and otherwise 10.
+        n_jobs : int, optional
+            As for `bootstrap`.
+
+        Returns
+        -------
+        DataFrame
+            A level's ``n`` rows; Cook's distance ``cooks_d``; ``dfbeta_NAME``, each coefficient less its
+            estimate without those rows; and whether the model was ``refitted``.
+        """
+        record = self.record
+        covariance = pd.DataFrame(record.cov_beta, record.fixed_names).iloc[record.shown, record.shown]
+        return influence(self.free_fit("influence"), covariance, by, refit, n_jobs)
 
     def summary(
         self,

@@ -91,6 +91,7 @@ class NoisyFit(MixedFit):
         plain, spec = vars(replace(super().simulator(entropy), problem=self._origin)), self._spec
         x, codes = spec.columns.matrix(self.design.table), spec.codes(self.design.rows)
         names = tuple(f"noise {name}" for name in spec.parameter_names(self.design.spec.random))
-        return NoisySimulator(
-            **plain, noise=self.found.noise, x=x, factor=spec.factor, codes=codes, names=names
-        )
+        noise = self.found.noise
+        if codes is not None:  # Every level is new, and a planned study may have more than were fitted.
+            noise = replace(noise, df=np.zeros(codes.max() + 1))
+        return NoisySimulator(**plain, noise=noise, x=x, factor=spec.factor, codes=codes, names=names)

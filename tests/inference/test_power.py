@@ -39,6 +39,24 @@ def test_power_matches_the_noncentral_t():
         assert [row.lower, row.upper] == pytest.approx(list(interval))
 
 
+@pytest.mark.parametrize("options", [{}, {"noise": "~ cond + (1 | subject)"}, {"family": "binomial"}])
+def test_each_run_is_the_test_that_a_user_would_make(options):
+    data, formula = experiment(), SLOPES
+    if "family" in options:
+        data, formula = data.assign(y=data.y > 0), "y ~ cond + (1 | subject) + (1 | item)"
+    model = mr.glmm if "family" in options else mr.mixedlm
+    fit = model(formula, data, **options).fit()
+    p = [
+        model(formula, data.assign(y=y), **options).fit().anova().p["cond"]
+        for _, y in fit.simulate(4).items()
+    ]
+    assert mr.power(fit, "cond", runs=4).p_values.iloc[:, 0].tolist() == pytest.approx(p, rel=0.03)
+    assert mr.power(fit, "cond[T.b]", {"subject": 20}, runs=2).table.loc[20, ["rows", "runs"]].tolist() == [
+        240,
+        2,
+    ]
+
+
 @settings(max_examples=15, deadline=None, derandomize=True)
 @given(st.integers(1, 12), st.integers(0, 99))
 def test_a_planned_design_keeps_balance_crossing_and_nesting(quarter, seed):
@@ -96,3 +114,39 @@ def test_failed_refits_are_not_misses(pilot, monkeypatch):
 def test_bad_plans_are_refused(pilot, options, message):
     with pytest.raises(mr.MixedrecError, match=message):
         mr.power(pilot, **{"term": "cond"} | options)
+
+
+def test_simulations_have_the_models_moments(pilot):
+    draws = pilot.simulate(3000, seed=1)
+    variance = pilot.scale + sum(own.iloc[0, 0] for own in pilot.varcorr.values())
+    assert draws.shape == (144, 3000)
+    assert draws.loc[0].var() == pytest.approx(variance, rel=0.1)
+    assert draws.loc[1].mean() == pytest.approx(pilot.fe_params.sum(), abs=0.12)
+
+
+def test_simulations_are_written_as_the_response_was():
+    data = experiment()
+    data = data.assign(grade=pd.qcut(data.y, 3, ["low", "mid", "high"]), k=(data.y > 0) * 3 + data.item % 3)
+    graded = mr.glmm("grade ~ cond + (1 | subject)", data, family="ordinal").fit()
+    assert graded.simulate()[0].dtype == data.grade.dtype
+    counted = mr.glmm("cbind(k, 5 - k) ~ cond + (1 | subject)", data, family="binomial").fit()
+    assert set(counted.simulate(5).stack()) == set(range(6))
+
+
+@pytest.mark.parametrize("options", [{}, {"noise": "~ cond"}, {"family": "poisson"}])
+def test_a_statistic_sees_whole_refits_of_the_simulated_responses(options):
+    data, formula = experiment().eval("y = abs(y) * 2 // 1"), "y ~ cond + (1 | subject)"
+    model = mr.glmm if "family" in options else mr.mixedlm
+
+    def statistic(fit):
+        return {"llf": fit.llf, "b": fit.fe_params["cond[T.b]"], "spread": fit.resid.std(), **fit.icc()}
+
+    fit = model(formula, data, **options).fit()
+    by_hand = [
+        statistic(model(formula, data.assign(y=y), **options).fit()) for _, y in fit.simulate(3).items()
+    ]
+    pd.testing.assert_frame_equal(
+        fit.bootstrap(3, statistic=statistic).draws, pd.DataFrame(by_hand), atol=2e-3
+    )
+    with pytest.raises(mr.MixedrecError, match="must return a number"):
+        fit.bootstrap(3, statistic=lambda fit: fit.summary())

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, NoReturn
 
@@ -18,6 +19,7 @@ from mixedrec.estimators.summary import Summary
 from mixedrec.estimators.tested import Tested
 from mixedrec.inference.contrasts import Tester, normal_tester
 from mixedrec.inference.estimated import MarginalMeans
+from mixedrec.inference.fit import MixedFit
 from mixedrec.inference.likelihood_ratio import likelihood_ratio
 from mixedrec.inference.variances import effect_labels, on_boundary
 from mixedrec.solver import Array, Categorical, NegativeBinomial, Ordinal, undetermined_factors
@@ -90,6 +92,10 @@ class GLMMResults(DiscreteFitted, Tested):
         if self._fit is None:
             raise MixedrecError("This needs the training rows, which remove_data() discarded.")
         return self._fit
+
+    def results_of(self, fit: MixedFit) -> GLMMResults:
+        assert isinstance(fit, GeneralizedFit)
+        return GLMMResults(fit, replace(self.model, design=fit.design, problem=fit.problem))
 
     @property
     def param_names(self) -> list[str]:

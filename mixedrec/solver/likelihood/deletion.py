@@ -31,6 +31,7 @@ def changes_by_row(posterior: Posterior) -> Array:
     problem, scale = posterior.problem, posterior.estimates.scale
 
     def leverage(rows: Rows) -> Array:
+        rows = Rows(rows.y, rows.x, rows.z[: len(problem.factors)], rows.weights)  # without any stand-in
         return posterior.prediction_variance(rows) * (1.0 if rows.weights is None else rows.weights) / scale
 
     columns, left = _projected_rows(posterior), np.empty(problem.n_rows)
