@@ -52,27 +52,34 @@ def ml(name: str) -> Timed:
     return partial(_results, name, load(name), reml=False)
 
 
-def _filled(name: str, anew: bool) -> Timed:
+def _filled(name: str, fill: Callable[[Any, Any, Any], Any]) -> Timed:
     """Time the sums and the coupling for new weights and a new response."""
-    from mixedrec.solver import Problem
-
     model = mixedlm(WORKLOADS[name].formula, load(name))
-    rows, first = model.design.rows, model.problem
-    weights, y = np.random.default_rng(1).uniform(0.5, 2, (2, len(rows)))
-    first.reweighted(weights)  # sorts the rows, once for all later weights
+    weights, y = np.random.default_rng(1).uniform(0.5, 2, (2, model.nobs))
+    model.problem.reweighted(weights)  # sorts the rows, once for all later weights
 
     def timed() -> None:
-        new = (
-            Problem(replace(rows, y=y, weights=weights), first.factors)
-            if anew
-            else first.reweighted(weights, y)
-        )
-        _ = new.sums, new.coupling
+        problem = fill(model, weights, y)
+        _ = problem.sums, problem.coupling
 
     return timed
 
 
-reweight, rebuild = partial(_filled, anew=False), partial(_filled, anew=True)
+def rebuild(name: str) -> Timed:
+    from mixedrec.solver import Problem
+
+    return _filled(name, lambda m, w, y: Problem(replace(m.design.rows, y=y, weights=w), m.problem.factors))
+
+
+def reweight(name: str) -> Timed:
+    return _filled(name, lambda model, weights, y: model.problem.reweighted(weights, y))
+
+
+def reweight_in_place(name: str) -> Timed:
+    """As a generalized fit does it, with values that are already in the order of each shard."""
+    return _filled(
+        name, lambda m, w, y: m.problem.reweighted(lambda rows: w[: len(rows)], lambda rows: y[: len(rows)])
+    )
 
 
 def own_noise(name: str) -> Timed:

@@ -138,12 +138,18 @@ SUITES = {
             _gpboost("1m", 20),
             _gpboost("1m_communities", 20),
             _fit("1m", ["lme4"], 40, "exact"),
-            Speed(
-                _work("1m", "reweighting"),
-                ours("reweight", "1m"),
-                (ours("rebuild", "1m"),),
-                within=0.2,
-                label="building anew",
+            *(
+                Speed(
+                    _work("1m", what),
+                    ours(task, "1m"),
+                    (ours("rebuild", "1m"),),
+                    within=0.2,
+                    label="building anew",
+                )
+                for task, what in (
+                    ("reweight_in_place", "reweighting in the shards"),
+                    ("reweight", "reweighting from the user's order"),
+                )
             ),
         ],
     ),

@@ -65,8 +65,10 @@ class Problem:
 
     @cached_property
     def sums(self) -> Sums:
-        counts = None if self.origin is None else self.origin.sums.counts
-        return find_sums(self.rows, self.all_factors, self.scaling, counts)
+        if self.origin is None:
+            return find_sums(self.rows, self.all_factors, self.scaling)
+        sorted_by = self.eliminated if isinstance(self.rows, PlacedRows) else None
+        return find_sums(self.rows, self.all_factors, self.scaling, self.origin.sums.counts, sorted_by)
 
     @cached_property
     def coupling(self) -> Coupling | None:

@@ -15,6 +15,7 @@ from mixedrec.solver.problem.scaling import Scaling
 from mixedrec.solver.rows import Array, Codes, Factor, Rows, as_matrix, entries, take_out_effects
 
 _COPIES_IN_A_FIT = 8
+_LONG_RUN = 8
 
 
 @dataclass(frozen=True)
@@ -28,16 +29,20 @@ class Sums:
 
 
 def find_sums(
-    shards: RowShards, factors: Sequence[Factor], scaling: Scaling, counts: tuple[Codes, ...] | None = None
+    shards: RowShards,
+    factors: Sequence[Factor],
+    scaling: Scaling,
+    counts: tuple[Codes, ...] | None = None,
+    sorted_by: int | None = None,
 ) -> Sums:
-    """The rows of each level are counted too, unless ``counts`` has them."""
+    """Rows are counted too, unless ``counts`` has them. The shards may be ``sorted_by`` a factor."""
     width = len(scaling.triangle)
     require_memory(
         8 * _COPIES_IN_A_FIT * sum(f.n_levels * f.width * (f.width + width) for f in factors),
         f"Crossing {width - 1:,} fixed columns with {sum(f.n_levels for f in factors):,} levels",
         "Move columns with many levels from the fixed part into a random term, as (1 | column).",
     )
-    tt, tables, counted = shards.sum(_sum_shard, factors, scaling, counts is None)
+    tt, tables, counted = shards.sum(_sum_shard, factors, scaling, counts is None, sorted_by)
     tables = [table.transpose(2, 0, 1) for table in tables]
     return Sums(
         tt,
@@ -47,15 +52,25 @@ def find_sums(
     )
 
 
-def add_by_level(table: Array, codes: Codes, values: Array | None, columns: Sequence[Array | float]) -> None:
-    """Add Z' times each column to ``table`` (k, columns, levels), given Z's codes and values (n, k)."""
+def add_by_level(
+    table: Array, codes: Codes, values: Array | None, columns: Sequence[Array | float], in_order: bool = False
+) -> None:
+    """Add Z' times each column to ``table`` (k, columns, levels), given Z's codes and values (n, k).
+
+    Codes that are ``in_order`` are added run by run, which is several times as fast where runs are long.
+    """
+    starts = None
+    if in_order and len(codes) > _LONG_RUN * (codes[-1] - codes[0] + 1):
+        starts = np.unique(codes.searchsorted(np.arange(codes[0], codes[-1] + 1, dtype=codes.dtype)))
+    places = (codes if starts is None else codes[starts]).astype(np.intp, copy=False)
     for totals, slope in zip(table, [None] if values is None else values.T, strict=True):
         for total, column in zip(totals, columns, strict=True):
-            np.add.at(total, codes, column if slope is None else slope * column)
+            terms = column if slope is None else slope * column
+            np.add.at(total, places, terms if starts is None else np.add.reduceat(terms, starts))
 
 
 def _sum_shard(
-    rows: Rows, factors: Sequence[Factor], scaling: Scaling, count: bool
+    rows: Rows, factors: Sequence[Factor], scaling: Scaling, count: bool, sorted_by: int | None
 ) -> tuple[Array, list, list]:
     width = len(scaling.triangle)
     tt = np.zeros((width, width))
@@ -79,14 +94,19 @@ def _sum_shard(
             tt += np.vecdot(weighted[:, None], columns) if width <= 3 else weighted @ columns.T
         for index, (z, table) in enumerate(zip(piece.z, tables, strict=True)):
             at, codes, values = entries(scaling.whiten(index, z))
-            codes = codes.astype(np.intp)
             own: list = [1.0 if weights is None else weights[at]]
             if values is not None:
                 own = list(values.T * own[0])
             skipped = int(constant and values is None) if x is None else width
-            add_by_level(table[:, skipped:], codes, values, [*weighted[skipped:, at], *own])
+            add_by_level(
+                table[:, skipped:],
+                codes,
+                values,
+                [*weighted[skipped:, at], *own],
+                index == sorted_by and weights is not None,
+            )
             if count and not free[index]:
-                np.add.at(counts[index], codes, 1.0)
+                np.add.at(counts[index], codes.astype(np.intp), 1.0)
     for table, intercept in zip(tables, intercepts, strict=True):
         if constant and intercept:
             table[0, 0] = table[0, -1] * columns[0, 0]
