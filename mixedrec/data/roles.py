@@ -65,6 +65,11 @@ def judges_among(names: Iterable[str]) -> list[str]:
     return _named(names, _JUDGES)
 
 
+def studied_among(names: Iterable[str]) -> list[str]:
+    """Return the names of those whom a study measures and nobody would rank, such as ``patient_id``."""
+    return _named(names, "patient subject subj participant")
+
+
 def raters_among(names: Sequence[str]) -> list[str]:
     """Return the names that mean raters: those such as ``judge``, or failing them those such as ``user``."""
     people = _named(names, _PEOPLE)

@@ -59,7 +59,8 @@ def predictions(
         at[x] = np.linspace(float(design.table[x].min()), float(design.table[x].max()), _POINTS)
     if by in numeric and by not in at:
         column = design.table[by].astype(float)
-        at[by] = (column.mean() + column.std() * np.array([-1, 0, 1])).clip(column.min(), column.max())
+        steps = (column.mean() + column.std() * np.array([-1, 0, 1])).clip(column.min(), column.max())
+        at[by] = steps.round(1 - int(np.floor(np.log10(column.std()))))
     log = Logarithm.of(design.spec)
     scale = "response" if log or fit.family.name != "gaussian" else "link"
     means = fit.marginal_means(x, by, at, alpha=alpha, scale=scale).table
@@ -80,7 +81,7 @@ def predictions(
         _draw_data(ax, fit, data, canvas.GREY, 0, len(data))
     for position, (level, own) in enumerate(series):
         style = canvas.style("", position)
-        label = canvas.label(f"{level:.4g}" if by in numeric else level)
+        label = canvas.label(f"{level:z.10g}" if by in numeric else level)
         shift = 0 if x in numeric else 0.5 * ((position + 0.5) / len(series) - 0.5)
         if by not in numeric:
             rows = data if by is None else data[(design.table[by] == level).to_numpy()[data.index]]
@@ -108,7 +109,7 @@ def predictions(
         ax.set_xlim(-0.5, len(levels) - 0.5)
     if by is not None:
         low, high = ax.get_ylim()
-        ax.set_ylim(low, high + (high - low) * (0.2 + 0.1 * ((len(series) - 1) // 4)))  # room for the legend
+        ax.set_ylim(low, high + (high - low) * (0.25 + 0.1 * ((len(series) - 1) // 4)))  # room for the legend
         canvas.legend(ax, "upper center", min(len(series), 4))
         legend: Any = ax.get_legend()
         legend.set_title(canvas.plain(by, 40), {"size": 8})

@@ -6,7 +6,7 @@ import pandas as pd
 
 from mixedrec.ratings import CrossValidation
 from mixedrec.ratings.spread import larger_variance
-from mixedrec.report import raters, words
+from mixedrec.report import best, means, raters, words
 from mixedrec.report.content import Paragraph
 from mixedrec.report.study import Study
 from mixedrec.report.words import counted, number, numbers, percent
@@ -16,14 +16,21 @@ _SAME_ORDER, _SAME_TOP = 0.98, 0.8
 
 
 def findings(study: Study) -> list[Paragraph]:
-    found = [_variation(study)]
-    if not study.spec.fixed.is_intercept:
-        found += _fixed_effects(study)
-    if study.validation is not None:
+    effects = [] if study.spec.fixed.is_intercept else _fixed_effects(study)
+    if study.experiment:
+        found = [*effects, *means.findings(study), *means.spread_findings(study), _variation(study)]
+    else:
+        found = [*(best.findings(study) if study.additive else []), _variation(study), *effects]
+    if study.validation is not None and not study.experiment:
         found += (_probabilities if study.generalized else _prediction)(study, study.validation)
     found += raters.finding(study) if study.additive else []
     found += scale_verdict(study)
     found.append(checks_verdict(study))
+    if study.given is not None and study.given.method != study.fit.method:
+        found.append(Paragraph("The fit that was given used ML.", "This report refits the model by REML."))
+    if study.spec.noise:
+        text = "The cross-checks and held-out errors are those of the same formula with equal noise."
+        found.append(Paragraph(text, f"The residual SD has its own model, {study.spec.noise.formula}."))
     if not study.fit.converged:
         text = "Its estimates are not an optimum, so nothing below should be relied on."
         found.insert(0, Paragraph(text, f"The {study.fit.method} fit did not converge.", alert=True))
@@ -41,7 +48,7 @@ def _variation(study: Study) -> Paragraph:
     text = (
         f"Of {whole}, {words.listed([*parts, percent(study.variances['share'].iloc[-1]) + ' is residual'])}."
     )
-    if not (study.intercepts and study.crossed):
+    if study.experiment or not (study.intercepts and study.crossed):
         return Paragraph(text, "Where the variation lies.")
     user, item = study.main
     sds = [number(study.variances["sd"][name].iloc[0], 2) for name in study.main]

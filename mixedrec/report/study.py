@@ -11,17 +11,19 @@ import pandas as pd
 
 from mixedrec import estimators, ratings
 from mixedrec.data import find_roles, role_of
-from mixedrec.data.roles import raters_among
+from mixedrec.data.roles import raters_among, studied_among
 from mixedrec.errors import MixedrecError
 from mixedrec.estimators.generalized.families import FamilyChoice
+from mixedrec.estimators.kinds import unwrapped
 from mixedrec.estimators.summary import APPROXIMATIONS
+from mixedrec.estimators.tested import Tested
 from mixedrec.formula import ratings_formula
 from mixedrec.formula.table import as_table, refuse_partitioned
 from mixedrec.inference.terms import term_tests
 from mixedrec.inference.variances import ON_BOUNDARY
-from mixedrec.ratings import spread
+from mixedrec.ratings import experiment, spread
 from mixedrec.ratings.checks import Check, check_table
-from mixedrec.ratings.comparison import usual_split
+from mixedrec.ratings.comparison import comparison_of, usual_split
 from mixedrec.ratings.evaluation import evaluate, usual_methods
 from mixedrec.ratings.factors import is_intercept, require_count
 from mixedrec.ratings.family_checks import family_checks
@@ -32,16 +34,28 @@ from mixedrec.text import list_names
 
 T = TypeVar("T")
 _RANK_DRAWS = 400
+_PLAIN_NOUNS = r"(patient|pupil|animal|rat|school|clinic|hospital|site|block)_?(id)?"
 # Screening makes many passes over the rows, which beyond this would be most of a report's time.
 _MOST_SCREENED = 2_000_000
+
+
+def reportable(given: object, **settled: Any) -> Tested:
+    """Return a fit that can be written up. `settled` are the arguments that it leaves no room for."""
+    if not isinstance(fit := unwrapped(given), Tested) or fit.spec.formula is None:
+        raise MixedrecError(
+            "mr.report takes a formula (or None) and then the data, or a fit of a formula by mr.mixedlm, "
+            f"mr.glmm or mr.pairwise that still has its rows. It was given a {type(given).__name__}."
+        )
+    if names := [name for name, value in settled.items() if value is not None]:
+        raise MixedrecError(f"The fit already settles {names[0]}=. Leave it out, or pass a formula and data.")
+    fit.free_fit("mr.report")
+    return fit
 
 
 def choose_formula(formula: str | None, data: Any, **columns: str | None) -> str:
     if formula is None:
         roles = find_roles(as_table(data).source, **columns)
         return ratings_formula(roles.rating, roles.user, roles.item)
-    if not isinstance(formula, str):
-        raise MixedrecError("mr.report takes a formula (or None), then the data, then the file's name.")
     if columns["rating"] is not None:
         raise MixedrecError("Give a formula, or rating=, but not both.")
     return formula
@@ -54,6 +68,8 @@ class Study:
     ----------
     generalized : bool
         Whether the family is not Gaussian. There is then one fit, by ML, and no ``comparison``.
+    experiment : bool
+        Whether the fixed effects are the point: there are some, and nothing says that these are ratings.
     intercepts : bool
         Whether every random term is an intercept.
     nested : bool
@@ -76,13 +92,22 @@ class Study:
         top: int,
         env: Mapping[str, Any],
         roles: dict[str, str | None],
+        given: Tested | None = None,
     ) -> None:
         self.formula, self.data, self.settings = formula, data, settings
         self.top, self.seed = require_count(top, "top"), require_count(settings["seed"], "seed", 0)
         self.given_labels, self.labels = labels, _label_column(labels, data)
         self.family, self.generalized = family, family.name != "gaussian"
         self.fit: Any
-        if self.generalized:
+        self.given = given
+        if given is not None and self.generalized:
+            self.fit, self._split = given, usual_split(given.design, data, settings["folds"], None, self.seed)
+        elif given is not None:
+            self.comparison = comparison_of(
+                given.design, data, settings["folds"], settings["solver"], self.seed, env
+            )
+            self.fit = given if given.spec.noise else self.comparison.reml
+        elif self.generalized:
             refuse_partitioned(data)
             model = estimators.glmm(formula, data, family, weights=settings["weights"], eval_env=env)
             self._split = usual_split(model.design, data, settings["folds"], None, self.seed)
@@ -110,14 +135,42 @@ class Study:
         self.intercepts = all(map(is_intercept, self.spec.random))
         self.nested = len(self.main) == 2 and found.n_pairs == int(found.counts["levels"][self.main].max())
         self.additive = self.intercepts and not self.nested and len(self.fit.record.beta) > 0
+        self.experiment = any(term.variables for term in self.spec.fixed.terms) and not self._is_of_ratings()
+        self.additive &= not self.experiment
         self.crossed = len(self.main) == 2 and not self.nested
         self.weighted = settings["weights"] is not None
-        self.row = "rating" if role_of(self.spec.response) == "rating" else "observation"
+        self.row = (
+            "rating" if role_of(self.spec.response) == "rating" and not self.experiment else "observation"
+        )
+
+    def _is_of_ratings(self) -> bool:
+        names = [factor.name for factor in self.spec.random]
+        if not self.additive:
+            return False
+        if any(self.given_roles.values()) or raters_among(list(map(str, self.spec.columns))):
+            return True
+        rated = role_of(self.spec.response) == "rating" and "item" in map(role_of, names)
+        return rated and not studied_among(names)
+
+    def is_ranked(self, factor: str) -> bool:
+        """Patients and other subjects are ranked only where the caller or a rater's name says so."""
+        return not studied_among([factor]) or self._is_of_ratings()
+
+    @cached_property
+    def effects(self) -> experiment.Effects:
+        return experiment.main_effects(self.fit, self.term_tests)
+
+    @cached_property
+    def unequal_spread(self) -> experiment.UnequalSpread | None:
+        if self.generalized or self.spec.noise:
+            return None
+        return self.attempt("spread", lambda: experiment.unequal_spread(self.fit))
 
     def noun(self, factor: Any) -> str:
         """Say what one level is: "movie" for ``movieId``, and "batch level" for an unusual name."""
         if (role := role_of(factor)) not in ("user", "item"):
-            return f"{factor} level"
+            known = re.fullmatch(_PLAIN_NOUNS, str(factor).lower())
+            return known[1] if known else f"{factor} level"
         word = re.sub(r"[\W_]*(ids?|s)$", "", factor.lower())
         plain = word.isalpha() and len(word) > 3 and role_of(word + "id") == role and word[-1] != "s"
         noun = word if plain else str(role)

@@ -71,14 +71,22 @@ def variances(study: Study) -> Section:
     return Section("Variances" + " and fixed effects" * (study.additive and _has_covariates(study)), blocks)
 
 
-def inference(study: Study) -> Section:
-    """What a model with slopes or nesting has in place of the sections on ratings."""
+def experiment(study: Study) -> Section:
+    """What leads the report of an experiment."""
+    return Section("Inference on the fixed effects", [*fixed_effects(study), Paragraph(_explained(study))])
+
+
+def _explained(study: Study) -> str:
     r2, whole = study.fit.r2(), "latent variance" if study.generalized else "variance"
-    text = (
+    return (
         f"The fixed effects account for {percent(r2['marginal'])} of the {whole} (marginal R²), and with "
         f"the random effects for {percent(r2['conditional'])} (conditional R²). The intraclass correlation "
         f"is {words.listed(f'{icc:.2f} for {name}' for name, icc in study.fit.icc().items())}."
     )
+
+
+def inference(study: Study) -> Section:
+    """What a model with slopes or nesting has in place of the sections on ratings."""
     charts = [
         Chart(
             f"effects-{i + 1}-{j + 1}",
@@ -89,7 +97,7 @@ def inference(study: Study) -> Section:
         for j, term in enumerate(factor.names[:2])
     ]
     figure = Figure("Predicted effects in order, with two conditional SDs either side.", charts)
-    return Section("Inference", [*fixed_effects(study), Paragraph(text), figure])
+    return Section("Inference", [*fixed_effects(study), Paragraph(_explained(study)), figure])
 
 
 def _has_covariates(study: Study) -> bool:
@@ -117,11 +125,12 @@ def fixed_effects(study: Study) -> list[Block]:
         return []
     whole = study.fit.coef_table()
     table = whole.head(_MOST_COEFFICIENTS)
-    others = table[[]] if study.generalized else study.comparison.estimates.drop(columns="reml")
+    alone = study.generalized or study.experiment or study.spec.noise
+    others = table[[]] if alone else study.comparison.estimates.drop(columns="reml")
     methods = [words.method(name) for name in others]
     values = np.column_stack([others.iloc[: len(table)], table[["estimate", "se", "lower", "upper"]]])
     cells = np.array([numbers(row, 2, se) for row, se in zip(values, table["se"], strict=True)]).T
-    if study.generalized and not _has_covariates(study):
+    if alone and not _has_covariates(study):
         estimate, _, lower, upper = cells[:, 0]
         text = (
             f"The intercept is {estimate} on the {study.family.link} scale (95% interval {lower} to {upper})."
@@ -134,7 +143,7 @@ def fixed_effects(study: Study) -> list[Block]:
         if study.comparison.moments is not None:
             text += f" Moments count every {study.row} alike, while likelihood counts levels more evenly."
         return [Paragraph(text)]
-    estimate = "Estimate" if study.generalized else "REML"
+    estimate = "Estimate" if alone else "REML"
     columns = {"Coefficient": table.index, **dict(zip([*methods, estimate, "SE"], cells, strict=False))}
     columns["95% interval"] = words.ranges(*cells[-2:])
     if study.generalized:
@@ -148,7 +157,8 @@ def fixed_effects(study: Study) -> list[Block]:
         )
     else:
         columns |= {"df": _df(table["df"]), "t": numbers(table["t"], 3, 1)}
-        caption = "Fixed effects. Errors and tests are REML's, with Satterthwaite's degrees of freedom."
+        caption = f"Fixed effects. Errors and tests are {study.fit.method}'s, "
+        caption += "with Satterthwaite's degrees of freedom."
     columns["p"] = map(words.p_value, table["p"])
     if study.term_tests is not None and study.term_tests["marginal"].any():
         caption += " Inside an interaction, a coefficient is the effect where its partners' columns are zero."
@@ -163,8 +173,13 @@ def fixed_effects(study: Study) -> list[Block]:
         columns["df"] = map(count, tests["df_num"])
         columns |= {} if study.generalized else {"Error df": _df(tests["df_den"])}
         columns["p"] = map(words.p_value, tests["p"])
-        blocks.append(TextTable.of(f"Tests of each term. {findings.how_terms_are_tested(tests)}", columns))
-    if len(table) > 2:
+        caption = f"Tests of each term. {findings.how_terms_are_tested(tests)}"
+        if study.experiment and not study.generalized:
+            explained = tests["F"] * tests["df_num"]
+            columns["Partial eta²"] = numbers(explained / (explained + tests["df_den"]), 3, 1)
+            caption += " Partial eta² is F df / (F df + error df)."
+        blocks.append(TextTable.of(caption, columns))
+    if len(table) > 2 and not study.experiment:
         chart = Chart("coefficients", "Fixed effects", partial(plots.coefficients, study.fit))
         blocks.append(Figure("Fixed effects with 95% intervals, each in its own units.", [chart]))
     return blocks

@@ -37,6 +37,8 @@ def section(study: Study, title: str | None) -> Section:
         text += "Each row's residual variance was inversely proportional to its weight. "
     elif study.weighted:
         text += "The weights gave the number of answers that each row stands for. "
+    if study.spec.noise:
+        text += f"The log of the residual SD was modelled as {study.spec.noise.formula}. "
     text += _fitting(study)
     if study.additive and study.ranking.sentence is not None:
         text += f"Rankings came from the model {study.ranking.fit.spec.formula}. "
@@ -66,6 +68,9 @@ def section(study: Study, title: str | None) -> Section:
         f"fit = mr.{builder}({_arguments(model, 'formula', 'data')}).fit({_arguments(fitting)})\n"
         f"mr.report({_arguments(model | fitting | rest, 'formula', 'data', repr('report.html'))})"
     )
+    if study.given is not None:  # How it was built, such as with groups= or noise=, is the caller's.
+        call = _arguments(rest | {"seed": study.seed}, "fit", repr("report.html"))
+        code = f"import mixedrec as mr\n\n# fit is the fitted model of {study.formula!r}\nmr.report({call})"
     return Section("Methods", [Paragraph(text), Code(code)])
 
 
@@ -79,6 +84,8 @@ def _fitting(study: Study) -> str:
             f"maximum likelihood (ML) with {study.approximation} ({facts})",
             "the normal approximation",
         )
+    elif study.spec.noise:
+        how, tests = f"{fit.method} ({facts})", "Satterthwaite's degrees of freedom"
     else:
         others = " and the method of moments" * (study.comparison.moments is not None)
         how = (

@@ -4,14 +4,11 @@ from __future__ import annotations
 
 from functools import partial
 
-import numpy as np
-
 from mixedrec import plots
 from mixedrec.markup import TextTable
 from mixedrec.plots.levels import board_names
-from mixedrec.ratings.agreement import USUAL_RELIABILITY
+from mixedrec.report import best, words
 from mixedrec.report import raters as screened
-from mixedrec.report import words
 from mixedrec.report.content import Block, Chart, Figure, Paragraph, Section
 from mixedrec.report.study import Study
 from mixedrec.report.words import count, counted, numbers
@@ -20,6 +17,8 @@ _LONGEST_NAME = 70
 
 
 def section(study: Study) -> Section:
+    if not any(map(study.is_ranked, study.main)):
+        return Section("Reliability", _reliability(study))
     others = (
         "averaged over any other factors" if study.generalized else "with the other factors at their average"
     )
@@ -35,7 +34,7 @@ def section(study: Study) -> Section:
         blocks.append(
             Paragraph(f"{sentence} The rest of this report uses the model without it.", "Popularity.")
         )
-    for name in study.main[::-1]:
+    for name in filter(study.is_ranked, study.main[::-1]):
         blocks += _boards(study, name, raters=study.is_rater(name))
     return Section("Rankings and reliability", blocks + _reliability(study) + screened.blocks(study))
 
@@ -102,19 +101,6 @@ def _reliability(study: Study) -> list[Block]:
         return [Paragraph(f"It could not be estimated. {_reason(study)}", "Reliability.")]
     table, noun = found.table, study.noun(found.target)
     unit = study.row if found.rater is None else study.noun(found.rater)
-    single, mean = table["icc"][table["kind"] == found.kind]
-    needed = found.raters_needed()
-    text = (
-        f"As a measure of each {noun}, one {unit} has a reliability of {single:.2f}, and the mean of "
-        f"{found.k:.1f} (the harmonic mean count) has {mean:.2f}. "
-    )
-    text += (
-        f"Reaching {USUAL_RELIABILITY} takes {counted(int(needed), unit)} per {noun}."
-        if needed < np.inf
-        else f"No number reaches {USUAL_RELIABILITY}."
-    )
-    if study.generalized:
-        text += f" These figures are on the latent scale, not that of the raw {study.row}s."
     columns = {
         "Name": table.index,
         "Kind": table["kind"],
@@ -123,4 +109,4 @@ def _reliability(study: Study) -> list[Block]:
         "95% interval": words.ranges(numbers(table["lower"], 3, 1), numbers(table["upper"], 3, 1)),
     }
     caption = f"Intraclass correlations (ICCs) for {noun}s, under Shrout and Fleiss' names."
-    return [Paragraph(text, "Reliability."), TextTable.of(caption, columns, 3)]
+    return [Paragraph(best.reliability_text(study), "Reliability."), TextTable.of(caption, columns, 3)]
