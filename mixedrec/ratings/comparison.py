@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property, partial
 from importlib import import_module
 from types import ModuleType
@@ -78,12 +79,24 @@ def compare(
     env = caller_env(eval_env)
     refuse_partitioned(data)
     model = MixedLM.from_design(*prepare(formula, data, weights=weights, vc_formula=vc_formula, env=env))
-    named = set(re.findall(r"\w+", " ".join([formula, *(vc_formula or {}).values()])))
-    used = _Variables({name: env[name] for name in named - set(model.spec.columns) if name in env})
-    options = {"vc_formula": vc_formula, "env": used}
+    options = {"vc_formula": vc_formula, "env": _used(env, model, formula, *(vc_formula or {}).values())}
     return Comparison(
         model, options, usual_split(model.design, data, folds, holdout, seed), bounds, solver, seed
     )
+
+
+def comparison_of(
+    design: Design, data: Any, folds: Any, solver: str, seed: int, env: Mapping[str, Any]
+) -> Comparison:
+    """Return what `compare` would for a design that is already built, with equal noise in every row."""
+    model = MixedLM.from_design(replace(design, spec=replace(design.spec, noise=None)))
+    options = {"env": _used(env, model, design.spec.formula or "")}
+    return Comparison(model, options, usual_split(design, data, folds, None, seed), None, solver, seed)
+
+
+def _used(env: Mapping[str, Any], model: MixedLM, *formulas: str) -> _Variables:
+    named = set(re.findall(r"\w+", " ".join(formulas)))
+    return _Variables({name: env[name] for name in named - set(model.spec.columns) if name in env})
 
 
 def usual_split(design: Design, data: Any, folds: Any, holdout: float | None, seed: int) -> Split:

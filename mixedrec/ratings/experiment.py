@@ -92,7 +92,8 @@ def main_effects(fit: Tested, tests: pd.DataFrame | None) -> Effects:
     drawn = {name for figure in figures for name in figure}
     alone = [each.columns[0] for each in tables if len(each.columns) == 1 and each.covariate is None]
     rest = sorted((name for name in alone + numeric if name not in drawn), key=p_of)
-    return Effects(tables, [*figures, *((name, None) for name in rest)][:_MOST_FIGURES], log and log.column)
+    shown = [*figures, *((name, None) for name in rest)]
+    return Effects(tables, shown[:_MOST_FIGURES], log.column if log else None)
 
 
 def _columns(fit: Tested) -> tuple[dict[Hashable, float], list[Hashable]]:

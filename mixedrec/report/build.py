@@ -9,12 +9,13 @@ from mixedrec.errors import refuse_keywords
 from mixedrec.report.writers import Document, check_path
 
 if TYPE_CHECKING:
+    from mixedrec.estimators.tested import Tested
     from mixedrec.estimators.votes.model import PairwiseResults
 
 
 def report(
-    formula: str | None,
-    data: Any,
+    formula: str | Tested | None,
+    data: Any = None,
     path: str | os.PathLike[str] | None = None,
     *,
     family: Any = None,
@@ -37,10 +38,12 @@ def report(
 
     Parameters
     ----------
-    formula : str or None
+    formula : str, None or a fit
         None fits ``rating ~ 1 + (1 | user) + (1 | item)`` to the columns with the usual names. A table
-        with the usual columns of votes gets the report of `mixedrec.pairwise`.
+        with the usual columns of votes gets the report of `mixedrec.pairwise`. A fit by likelihood brings its
+        own rows, family and weights, as in ``mr.report(fit, "report.html")``.
     data : DataFrame
+        With a fit it is needed only for a column of ``labels``.
     path : str or Path, optional
         Ends in ``.html`` (self-contained), ``.md`` or ``.tex`` (figures go in a folder beside the file).
     family, link : optional
@@ -77,15 +80,27 @@ def report(
     []
     """
     refuse_keywords("mr.report", unknown)
+    fitted = hasattr(formula, "fe_params")
+    if fitted and path is None and isinstance(data, str | os.PathLike):
+        data, path = None, data
     if path is not None:
         check_path(path)
     # Deferred, so that importing the package for `table` loads neither matplotlib nor the estimators.
     from mixedrec.estimators.generalized.families import choose_family
+    from mixedrec.estimators.votes.model import PairwiseResults
     from mixedrec.formula import caller_env
     from mixedrec.report.outline import outline
-    from mixedrec.report.study import Study, choose_formula
+    from mixedrec.report.study import Study, choose_formula, reportable
     from mixedrec.report.votes import fit_if_votes
 
+    given = None
+    if not isinstance(formula, str | None):
+        given = reportable(formula, family=family, link=link, weights=weights, rating=rating)
+        if isinstance(given, PairwiseResults):
+            return _written(of_votes(given, title, source, labels, seed), path)
+        formula, family, design = str(given.spec.formula), given.family, given.design
+        weights = design.rows.weights if design.spec.weights is None else design.spec.weights
+        data = design.frame if data is None else data
     of_ratings = (formula, family, user, item, rating, folds)
     if all(own is None for own in of_ratings) and (fit := fit_if_votes(data, weights, link, solver, seed)):
         return _written(of_votes(fit, title, source, labels, seed), path)
@@ -95,7 +110,7 @@ def report(
         choose_family("gaussian" if family is None else family, link),
         {"user": user, "item": item},
     )
-    study = Study(formula, data, chosen, settings, labels, top, caller_env(eval_env), roles)
+    study = Study(formula, data, chosen, settings, labels, top, caller_env(eval_env), roles, given)
     return _written(outline(study, title, source), path)
 
 

@@ -140,7 +140,7 @@ def spread_findings(study: Study) -> list[Paragraph]:
         f"{words.p_relation(found.p)}). The model takes it as equal, so some intervals may be too narrow and "
         f'others too wide. Fit with mr.mixedlm(..., noise="~ {found.term}") and pass that fit to mr.report.'
     )
-    return [Paragraph(text, "The spread is unequal.")]
+    return [Paragraph(text, "The spread looks unequal.")]
 
 
 def noise_section(study: Study) -> Section:

@@ -9,8 +9,8 @@ import mixedrec as mr
 TRIAL = "score ~ arm * week + (1 | patient)"
 
 
-def trial(noisier=1.0):
-    rng = np.random.default_rng(0)
+def trial(noisier=1.0, seed=1):
+    rng = np.random.default_rng(seed)
     patient, week = np.indices((30, 5)).reshape(2, -1)
     arm = patient % 2
     score = 20 - arm * week + rng.normal(0, 2, 30)[patient] + rng.normal(0, 1, 150) * noisier**arm
