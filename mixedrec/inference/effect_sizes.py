@@ -46,7 +46,7 @@ def effect_sizes(fit: MixedFit, tester: Tester, tests: pd.DataFrame, alpha: floa
     rows = np.diag(_covariate_sds(fit)[kept] / sd)
     table = pd.DataFrame(tester.t_tests(rows, alpha=alpha), [fixed.names[column] for column in kept])
     parts = {"standardized": table.drop(columns=["t", "p"]).drop("Intercept", errors="ignore")}
-    if len(tests := tests[np.isfinite(tests["df_den"])]):
+    if len(tests := tests[tests["df_den"] < np.inf]):
         shares = [_eta_squared(f, q, df, alpha) for f, q, df in tests[["F", "df_num", "df_den"]].to_numpy()]
         table = pd.DataFrame(shares, tests.index, ["estimate", "lower", "upper"])
         parts["partial_eta_squared"] = table.assign(df=tests["df_den"])

@@ -156,6 +156,7 @@ def test_standardized_coefficients_are_those_of_rescaled_data():
     expected = mr.mixedlm(CONTRASTS["factorial"]["formula"], rescaled).fit().coef_table().iloc[1:]
     ours = fitted("factorial").effect_sizes().loc["standardized"]
     assert_allclose(ours, expected[ours.columns], rtol=1e-4)
+    assert mr.mixedlm("y ~ 1 + (1 | g)", data).fit().effect_sizes().empty
     assert list(fitted("binomial").effect_sizes().attrs["definitions"]) == ["standardized"]
 
 
