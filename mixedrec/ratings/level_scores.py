@@ -17,6 +17,9 @@ from mixedrec.estimators.traits import LevelTraits
 from mixedrec.estimators.uncertainty import CELLS_AT_ONCE, EffectErrors
 from mixedrec.solver import Array, Membership, Posterior, Rows, random_part
 
+# The noise, in residual SDs, that puts levels with equal scores in a random order.
+_TIE = 1e-9
+
 
 def slope_traits(record: Record, factor: int, term: str, raw_means: Array) -> LevelTraits:
     """Return the rows whose predictions are one slope of each level, with its fixed part."""
@@ -61,23 +64,36 @@ class LevelScores:
         variance = np.vecdot(shared, shared) + own.power(2).sum(axis=1) - 2 * own @ mean + mean @ mean
         return np.sqrt(np.maximum(variance[levels], 0))
 
-    def draw(
-        self, levels: np.ndarray, total: int, posterior: Posterior | None, rng: np.random.Generator
-    ) -> Iterator[Array]:
-        """Yield plausible true scores, (draws, levels), up to a shift that all levels share.
+    def spread(self, levels: np.ndarray) -> tuple[Array, Array]:
+        """Return the mean of the levels' shared loadings, and each level's SD about that common error."""
+        shared, own = self.errors.loadings(self.record, self.rows[levels])
+        shared -= (common := shared.mean(axis=0))
+        variance = np.vecdot(shared, shared) + own.power(2).sum(axis=1)
+        return common, np.sqrt(variance + _TIE**2 * self.record.scale)
 
-        They come from `errors`, unless the fit's `posterior` is given.
+    def draw(
+        self,
+        levels: np.ndarray,
+        total: int,
+        posterior: Posterior | None,
+        rng: np.random.Generator,
+        common: Array | None = None,
+    ) -> Iterator[Array]:
+        """Yield plausible true scores, (draws, levels), less the first level's value and a common error.
+
+        They come from `errors`, unless the fit's `posterior` is given. `common` is that of `spread`.
         """
         record, rows, values = self.record, self.rows[levels], self.values[levels]
         shared, own = self.errors.loadings(record, rows)
         own = own[:, np.unique(own.indices[own.data != 0])]
         some_tie = any(record.covariances[f].diagonal().min() < 1e-12 * record.scale for f in self.factors)
-        step = max(CELLS_AT_ONCE // len(self.values), 1)
+        shared -= shared[0].copy() if common is None else common
+        step = max(CELLS_AT_ONCE // len(values if posterior is None else self.values), 1)
         for start in range(0, total, step):
             count = min(step, total - start)
             if posterior is None:
                 drawn = own @ rng.standard_normal((own.shape[1], count))
-                drawn += (shared - shared[0]) @ rng.standard_normal((shared.shape[1], count))
+                drawn += shared @ rng.standard_normal((shared.shape[1], count))
             else:
                 beta, errors = posterior.draw(count, rng, self.factors)
                 drawn = (rows.x - rows.x[0])[:, record.kept] @ beta
@@ -85,7 +101,7 @@ class LevelScores:
                     drawn += random_part(rows.z[factor], error)
             drawn += (values - values[0])[:, None]
             if some_tie:  # levels that cannot differ take ranks at random
-                drawn += 1e-9 * np.sqrt(record.scale) * rng.standard_normal(drawn.shape)
+                drawn += _TIE * np.sqrt(record.scale) * rng.standard_normal(drawn.shape)
             yield drawn.T
 
 
