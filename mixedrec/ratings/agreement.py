@@ -46,6 +46,7 @@ from mixedrec.solver import (
     Problem,
     Rows,
     count_pairs,
+    fit_from_nearby,
     fit_gaussian,
     fit_generalized,
     fit_moments,
@@ -332,7 +333,11 @@ class _Ratings:
             covariances, scale = record.covariances, record.scale
         else:
             problem = Problem(self.rows, self.factors, record.spec.response)
-            found = fit_gaussian(problem, reml=record.method == "REML")
+            reml, same_factors = record.method == "REML", len(self.factors) == len(record.covariances)
+            if same_factors and all(covariance.any() for covariance in record.covariances):
+                found = fit_from_nearby(problem, reml, [own / record.scale for own in record.covariances])
+            else:
+                found = fit_gaussian(problem, reml=reml)
             covariances, scale = found.covariances, found.scale
         return [*(float(covariance[0, 0]) for covariance in covariances), scale]
 

@@ -18,9 +18,13 @@ from mixedrec.errors import MixedrecError
 from mixedrec.estimators import glmm
 from mixedrec.estimators.tested import Tested
 from mixedrec.formula import quote
+from mixedrec.ratings.factors import is_intercept
+from mixedrec.solver import Gaussian, added_covariate_z
 
 # Stricter than the usual 5%, since the term is added unasked and reorders the list.
 _SIGNIFICANT = 0.01
+# With this many items the term hardly moves the variances, so a z below this cannot reach that level.
+_MANY_ITEMS, _HOPELESS_Z = 1000, 2.3
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,6 +59,8 @@ def fit_for_ranking(
     data, family, weights, solver, seed
         As in `mixedrec.glmm` and its ``fit``.
     """
+    if plain is not None and _is_hopeless(plain, plain.record.factor_index(str(item))):
+        return Popularity(plain, None)
     term = f"log(count({quote(item)}))"
 
     def fitted(text: str) -> Tested:
@@ -71,6 +77,17 @@ def fit_for_ranking(
         if df > 0 and 2 * special.stdtr(df, -abs(slope / se)) < _SIGNIFICANT:
             return Popularity(richer, _sentence(term, slope * np.log(2), se * np.log(2), record.family.link))
     return Popularity(fitted(formula) if plain is None else plain, None)
+
+
+def _is_hopeless(plain: Tested, item: int) -> bool:
+    """Test the term at the plain fit's variances, which takes one solve in place of a fit."""
+    record, counts = plain.record, plain.record.counts[item]
+    counts_all_rows = not record.n_dropped and plain.design.rows.weights is None
+    simple = isinstance(record.family, Gaussian) and is_intercept(record.spec.random[item])
+    if not (counts_all_rows and simple and len(counts) >= _MANY_ITEMS and counts.all()):
+        return False
+    logs = np.log(counts)
+    return abs(added_covariate_z(plain.mixed_fit.posterior.point, item, logs - logs.mean())) < _HOPELESS_Z
 
 
 def _sentence(term: str, per_doubling: float, se: float, link: str) -> str:

@@ -17,6 +17,7 @@ from mixedrec.solver.likelihood.estimates import Estimates, estimates_at
 from mixedrec.solver.likelihood.fit import fit_for_prediction, fit_gaussian, refit
 from mixedrec.solver.likelihood.newton import minimise, newton_step
 from mixedrec.solver.likelihood.posterior import Posterior
+from mixedrec.solver.likelihood.variants import added_covariate_z, fit_from_nearby
 from mixedrec.solver.linalg.blocks import flat, inner, outer_sum, square_root, times, times_shared
 from mixedrec.solver.linalg.graph import components
 from mixedrec.solver.moments import MomentEstimates, fit_moments
@@ -83,6 +84,7 @@ __all__ = [
     "SeparationError",
     "Taste",
     "absorb_ratings",
+    "added_covariate_z",
     "as_matrix",
     "blas_threads",
     "changes_by_row",
@@ -98,6 +100,7 @@ __all__ = [
     "estimates_at",
     "expected_information",
     "fit_for_prediction",
+    "fit_from_nearby",
     "fit_gaussian",
     "fit_generalized",
     "fit_latent",

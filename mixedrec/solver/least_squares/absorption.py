@@ -6,8 +6,9 @@ Each level's columns are made orthonormal, so that with Z1 the largest factor an
 
 is what remains once Z1 is eliminated. S is singular wherever the factors overlap. With V a basis of its
 null space, S + VV' is positive definite and its inverse is a generalised inverse of S. For two plain
-factors V has one vector per connected component of their graph. Otherwise it comes from a pivoted
-Cholesky factor of S or, where S is large, from what a solve leaves of random vectors.
+factors V has one vector per connected component of their graph, and each level of a further factor in which
+another nests adds one. Otherwise it comes from a pivoted Cholesky factor of S or, where S is large, from what
+a solve leaves of random vectors.
 """
 
 from __future__ import annotations
@@ -22,9 +23,9 @@ from scipy import linalg, sparse
 
 from mixedrec.errors import ConvergenceError, MixedrecError
 from mixedrec.memory import require_memory
+from mixedrec.solver.least_squares.structure import is_thin, plain_null_space, solve_in_band
 from mixedrec.solver.linalg.blocks import identity
 from mixedrec.solver.linalg.dense import add_sparse_product
-from mixedrec.solver.linalg.graph import components
 from mixedrec.solver.linalg.krylov import conjugate_gradients
 from mixedrec.solver.parallel.shards import LocalRows, pieces
 from mixedrec.solver.parallel.threads import SMALLEST_FOR_THREADS, blas_threads
@@ -42,6 +43,7 @@ _ZERO_PIVOT = 1e-10
 _ALIASED_IN_LEVEL = 1e-11
 _ROWS_PER_PIECE = 256
 _MANY_COLUMNS = 64
+_SPARSE_PRODUCTS = 50
 
 
 @dataclass(frozen=True)
@@ -131,7 +133,8 @@ class Absorbed:
             return c
         first = c[: self.split]
         stack = (self._first * first).reshape(*self._shrink.shape[:2], -1)
-        rest = self._solve_rest(c[self.split :] - self._rest * self._coupling.backward(stack), tolerance)
+        rhs = c[self.split :] - self._rest * self._coupling.backward(stack)
+        rest = self._solve_rest(rhs, tolerance, np.vecdot(c, c, axis=0))
         return np.concatenate([first - self._forward(rest), rest])
 
     def variances(self, contrasts: sparse.csr_array) -> Array:
@@ -169,14 +172,27 @@ class Absorbed:
         inverse += np.triu(inverse, 1).T
         return inverse.T
 
-    def _solve_rest(self, rhs: Array, tolerance: float) -> Array:
+    def _solve_rest(self, rhs: Array, tolerance: float, squares: Array) -> Array:
         def product(v: Array) -> Array:
             return self._product(v) + self._deflation.T @ (self._deflation @ v)
 
         if self.size > (DENSE_RANK if rhs.shape[1] > _MANY_COLUMNS else DENSE_SOLVE):
-            with suppress(ConvergenceError):  # a long thin graph is left to the factorisation
+            if (found := self._solve_if_thin(rhs, tolerance**2 * squares)) is not None:
+                return found
+            with suppress(ConvergenceError):  # what is too weakly connected is left to the factorisation
                 return conjugate_gradients(product, rhs, tolerance).solution
         return self.inverse @ rhs
+
+    def _solve_if_thin(self, rhs: Array, negligible: Array) -> Array | None:
+        """Iteration takes a step for each link of a long chain, where a banded factorisation is quick."""
+        busiest = np.where(self._rest > 0, self._rest, np.inf).argmin()
+        if not is_thin(self._product, self.size, int(busiest)):
+            return None
+        pairs, links = self._pairs
+        if np.square(np.diff(pairs.indptr), dtype=float).sum() > _SPARSE_PRODUCTS * pairs.nnz:
+            return None
+        schur = sparse.eye_array(self.size) - pairs.T @ pairs
+        return solve_in_band(sparse.csr_array(schur if links is None else schur + links), rhs, negligible)
 
     def _forward(self, v: Array) -> Array:
         return self._first * self._coupling.forward(self._rest * v).reshape(self.split, -1)
@@ -206,13 +222,11 @@ class Absorbed:
         return matrix
 
     def _find_null(self) -> sparse.csr_array:
-        if len(self.factors) == 2 and all(factor.z.values is None for factor in self.factors):
-            first, second = self.factors
-            labels = components(first.z.codes, second.z.codes, (self.split, self.size))
-            live = np.flatnonzero(self.unit)
-            rows = np.unique(labels[live], return_inverse=True)[1]
-            values = np.where(live < self.split, -1, 1) / self.unit[live]
-            null = sparse.csr_array((values, (rows, live)), (rows.max() + 1, len(self.unit)))
+        null = None
+        if all(factor.z.values is None for factor in self.factors):
+            null = plain_null_space([f.z.codes for f in self.factors], [len(f.unit) for f in self.factors])
+        if null is not None:
+            null.data /= self.unit[null.indices]
         else:
             rest = self._null_by_probing() if self.size > DENSE_RANK else None
             rest = self._null_by_pivoting() if rest is None else rest

@@ -1,0 +1,58 @@
+"""The shortcuts that large or sparse data take, each against the long way round."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.formula.api as smf
+
+import mixedrec as mr
+from benchmarks import shapes
+from mixedrec.ratings import popularity
+from mixedrec.ratings.crowd import Crowd
+from mixedrec.solver import added_covariate_z, fit_from_nearby
+from mixedrec.solver.least_squares import absorption
+
+
+def test_a_crowd_is_counted_as_if_each_level_were_drawn():
+    rng = np.random.default_rng(0)
+    keys, sd, points = rng.normal(size=3000), rng.uniform(0.2, 1, 3000), np.array([-4.0, -3, -1, 2])
+    counted = Crowd(keys, sd).ahead_of(np.tile(points, (2000, 1)), rng)
+    drawn = np.array([np.sort(rng.normal(keys, sd)).searchsorted(points) for _ in range(2000)])
+    np.testing.assert_allclose(counted.mean(axis=0), drawn.mean(axis=0), rtol=0.01, atol=0.15)
+    np.testing.assert_allclose(counted.std(axis=0), drawn.std(axis=0), rtol=0.08)
+
+
+def test_a_fit_from_nearby_finds_the_same_variances():
+    formula, data = shapes.four(60_000, np.random.default_rng(0))
+    fit = mr.mixedlm(formula, data.assign(seller=data.index % 5000)[:30_000]).fit()
+    found = fit_from_nearby(fit.problem, True, [np.array([[0.5]])] * 4)
+    assert np.isnan(found.llf)
+    np.testing.assert_allclose(np.ravel(found.covariances), np.ravel(fit.record.covariances), atol=1e-3)
+
+
+@pytest.mark.parametrize("slope", [0, 0.2])
+def test_popularity_is_screened_with_the_z_of_a_refit(slope):
+    formula, data = shapes.shop(6000, np.random.default_rng(1))
+    data["rating"] += slope * np.log(data.groupby("item").item.transform("size"))
+    plain = mr.mixedlm(formula, data).fit()
+    richer = mr.mixedlm(f"{formula} + log(count(item))", data).fit()
+    z = added_covariate_z(plain.mixed_fit.posterior.point, 1, np.log(plain.record.counts[1]))
+    assert z == pytest.approx(richer.tvalues.iloc[1], rel=0.08)
+    assert (popularity.fit_for_ranking(formula, data, "item", plain=plain).fit is plain) == (slope == 0)
+
+
+@pytest.mark.filterwarnings("ignore:The design matrix is rank-deficient")
+@pytest.mark.parametrize("terms", ["", " + C(school)", " + C(school) + x + birth"])
+def test_least_squares_along_a_chain_of_schools(terms, monkeypatch):
+    rng = np.random.default_rng(0)
+    user = np.arange(200).repeat(4)
+    item = user + np.tile([0, 1, 2, 4], 200) + 10 * (user >= 120)
+    data = pd.DataFrame({"user": user, "item": item, "school": item // 3, "birth": np.sin(user)})
+    data[["x", "y"]] = rng.normal(size=(800, 2))
+    formula = f"y ~ C(user) + C(item){terms}"
+    monkeypatch.setattr(absorption, "DENSE_SOLVE", 0)
+    monkeypatch.setattr(absorption, "conjugate_gradients", None)
+    monkeypatch.setattr("mixedrec.solver.least_squares.structure._STEPS", 3)
+    ours, theirs = mr.ols(formula, data).fit(), smf.ols(formula, data).fit()
+    assert ours.df_resid == theirs.df_resid
+    np.testing.assert_allclose(ours.fittedvalues, theirs.fittedvalues, atol=1e-8)
