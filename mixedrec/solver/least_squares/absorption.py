@@ -134,7 +134,7 @@ class Absorbed:
         first = c[: self.split]
         stack = (self._first * first).reshape(*self._shrink.shape[:2], -1)
         rhs = c[self.split :] - self._rest * self._coupling.backward(stack)
-        rest = self._solve_rest(rhs, tolerance, np.vecdot(c, c, axis=0))
+        rest = self._solve_rest(rhs, tolerance, np.vecdot(c.T, c.T))
         return np.concatenate([first - self._forward(rest), rest])
 
     def variances(self, contrasts: sparse.csr_array) -> Array:

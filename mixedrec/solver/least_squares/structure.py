@@ -85,6 +85,6 @@ def solve_in_band(matrix: sparse.csr_array, rhs: Array, negligible: Array) -> Ar
         solution += step
         residual = rhs - matrix @ solution
         # Energies leave out the null directions, in which rounding error never settles.
-        if (np.vecdot(step, matrix @ step, axis=0) <= negligible).all():
+        if (np.vecdot(step.T, (matrix @ step).T) <= negligible).all():
             return solution[order.argsort()]
     return None
