@@ -13,6 +13,7 @@ import numpy as np
 
 from mixedrec.solver.latent.prior import Prior
 from mixedrec.solver.latent.sides import Side
+from mixedrec.solver.latent.wild import WildRows
 from mixedrec.solver.parallel.threads import in_threads
 from mixedrec.solver.rows import Array
 
@@ -37,14 +38,14 @@ class Chain:
         self,
         sides: Sequence[Side],
         priors: Sequence[Prior],
-        y: Array,
+        wild: WildRows,
         x: Array,
-        biases: Sequence[Array],
         rank: int,
         seed: int,
     ) -> None:
         """`x` is (p, n). It is empty for a lone intercept, which the priors' means then stand for."""
         self._kernels = import_module("mixedrec.solver.latent.kernels")
+        self._wild, y = wild, wild.y
         self._sides, self._priors, self._y, self._x = sides, priors, y, x
         self._rng = rng = np.random.default_rng(seed)
         self._pieces = [list(zip(own := side.pieces(), rng.spawn(len(own)), strict=True)) for side in sides]
@@ -55,7 +56,7 @@ class Chain:
         self.shares = [(side.counts / len(y)).astype(np.float32) for side in sides]
         self.beta, self.tau = np.zeros(len(x)), 1.0
         self.draws = [_START_SD * rng.standard_normal((len(s.counts), rank + 1), np.float32) for s in sides]
-        for vectors, start in zip(self.draws, biases, strict=True):
+        for vectors, start in zip(self.draws, wild.biases, strict=True):
             vectors[:, 0] += start
         self.means = [own.copy() for own in self.draws]
         self.doubts = [np.zeros(len(own)) for own in self.draws]
@@ -67,7 +68,11 @@ class Chain:
                 self._draw_beta(s)
             self._draw_side(s)
         squares, n = self._find_residuals(0), len(self._y)
-        self.tau = self._rng.gamma(n / 2) / (max(squares, n * _LEAST_NOISE) / 2)
+        least = n * max(_LEAST_NOISE, self._wild.least_noise)
+        self.tau = self._rng.gamma(n / 2) / (max(squares, least) / 2)
+        steps = self._wild.pull_in(self._residuals[self._wild.places[0]])
+        for target, places in zip(self._targets, self._wild.places, strict=True):
+            target[places] += steps
 
     def _draw_side(self, s: int) -> None:
         side, prior, theirs = self._sides[s], self._priors[s], self.draws[1 - s]

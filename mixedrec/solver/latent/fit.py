@@ -16,6 +16,7 @@ from mixedrec.solver.latent.prior import Prior
 from mixedrec.solver.latent.sides import N_PATTERNS, Side, rating_patterns, standardised
 from mixedrec.solver.latent.start import additive_start
 from mixedrec.solver.latent.taste import NORMAL_LIMITS, Taste
+from mixedrec.solver.latent.wild import WildRows
 from mixedrec.solver.linalg.blocks import square_root
 from mixedrec.solver.parallel.threads import blas_threads
 from mixedrec.solver.problem.identifiability import check_identified
@@ -85,16 +86,51 @@ def fit_latent(
         ]
         columns = (scaling.columns(rows) * np.sqrt(n)).astype(np.float32)
         y = columns[-1] * (1 if scaling.triangle[-1, -1] > 0 else -1)
-        sd, biases = additive_start(sides, codes, y)
-        chain = Chain(sides, priors, y / sd, columns[: -1 if problem.n_fixed > 1 else 0], biases, rank, seed)
+        tied = float(np.mean(rows.y == np.median(rows.y)))
+        wild = WildRows(sides, codes, y, None if weights is None else np.sqrt(weights), tied)
+        chain = Chain(sides, priors, wild, columns[: -1 if problem.n_fixed > 1 else 0], rank, seed)
         averages = Averages(chain, [own.basis for own in traits])
         for sweep in progress_bar(range(sweeps), desc="Sampling", unit="sweep"):
             chain.sweep()
             if sweep >= _WARM_UP_SHARE * sweeps:
                 averages.add()
-        found = _estimates(problem, sd, averages, traits, tuple(side.counts for side in sides), sweeps)
+        found = _estimates(problem, wild.sd, averages, traits, tuple(side.counts for side in sides), sweeps)
+        if (excess := wild.sd * wild.excess).any():
+            found = _with_excess(found, problem, sides, codes, columns[:-1], excess, weights)
         limits = _error_limits(found, rows[:: -(-n // _MOST_FOR_SHAPE)], scaling.kept)
     return replace(found, taste=replace(found.taste, error_limits=limits))
+
+
+def _with_excess(
+    found: LatentEstimates,
+    problem: Problem,
+    sides: Sequence[Side],
+    codes: Sequence[Codes],
+    x: Array,
+    excess: Array,
+    weights: Array | None,
+) -> LatentEstimates:
+    """Add an additive fit of the wild rows' excess, so that a skewed response keeps its means and variance."""
+    scaling, n = problem.scaling, problem.n_rows
+    unit = abs(scaling.triangle[-1, -1]) / np.sqrt(n)
+    slopes = x @ (excess if weights is None else excess * weights) / n
+    left = excess - slopes @ x
+    spread = float(np.sqrt(np.average(left**2, weights=weights)))
+    sd, biases = additive_start(sides, codes, (left / spread).astype(np.float32))
+    noise, effects = unit * spread * sd, [unit * spread * sd * own for own in biases]
+    mixing = scaling.mixing[scaling.kept, :-1]
+    root = np.linalg.cholesky(found.fixed_root @ found.fixed_root.T + noise**2 * mixing @ mixing.T)
+    return replace(
+        found,
+        beta=found.beta + unit * np.sqrt(n) * mixing @ slopes,
+        fixed_root=root * np.where(found.fixed_root.diagonal() < 0, -1, 1),  # the signs that `shared` has
+        scale=found.scale + float(noise**2 * scaling.mean_weight),
+        effects=tuple(old + new for old, new in zip(found.effects, effects, strict=True)),
+        variances=tuple(
+            old + float(np.mean(new * (new + 2 * own)))
+            for old, own, new in zip(found.variances, found.effects, effects, strict=True)
+        ),
+    )
 
 
 def _error_limits(found: LatentEstimates, rows: Rows, kept: Codes) -> Array:
