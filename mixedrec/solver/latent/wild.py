@@ -21,7 +21,7 @@ _QUANTILE, _TIMES = 0.97, 2.3
 _MOST_FOR_QUANTILE, _PASSES = 200_000, 4
 # Smaller residuals are single precision's rounding.
 _LEAST_LIMIT = 1e-5
-# Where more rows have one value, the exceptions are all that the data say, and none is suspect.
+# Where more rows have one value, the others are all the noise there is, so the unit keeps them.
 _MOST_TIED = 0.9
 # In additive residual SDs.
 _REACH = 3.0
@@ -46,12 +46,16 @@ class WildRows:
         self.least_noise = tied**4
         tamed, suspect, some = y, np.zeros(len(y), bool), slice(None, None, -(-len(y) // _MOST_FOR_QUANTILE))
         self.sd, self.biases = additive_start(sides, codes, y)
-        for _ in range(_PASSES if tied < _MOST_TIED else 0):
+        for _ in range(_PASSES):
             effects = [(self.sd * own).astype(y.dtype) for own in self.biases]
             residuals = y - effects[0][codes[0]] - effects[1][codes[1]]
             residuals -= np.median(residuals[some])
             sizes = abs(residuals if roots is None else residuals * roots)
             limit = _TIMES * np.quantile(sizes[some], _QUANTILE)
+            if tied > _MOST_TIED:
+                suspect = sizes > _REACH * self.sd
+                tamed = y - suspect * residuals
+                break
             if limit < _LEAST_LIMIT or sizes.max() <= limit:
                 break
             suspect, tamed = sizes > limit, y.copy()
