@@ -62,7 +62,7 @@ class Averages:
             self.biases[s] += biases[s], biases[s] ** 2 + chain.doubts[s]
         self.drawn.append(drawn)
         self.expected.append(expected)
-        self.noise += 1 / chain.tau
+        self.noise += chain.noise
         self.taste += float(np.vdot(*covariances))
         self.count += 1
 

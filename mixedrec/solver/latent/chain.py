@@ -54,7 +54,7 @@ class Chain:
         self._level_x = [np.array([side.sums(column[side.order]) for column in x]) for side in sides]
         self._level_weights = [side.sums(np.ones_like(y)) for side in sides]
         self.shares = [(side.counts / len(y)).astype(np.float32) for side in sides]
-        self.beta, self.tau = np.zeros(len(x)), 1.0
+        self.beta, self.noise, self.tau = np.zeros(len(x)), 1.0, 1.0
         self.draws = [_START_SD * rng.standard_normal((len(s.counts), rank + 1), np.float32) for s in sides]
         for vectors, start in zip(self.draws, wild.biases, strict=True):
             vectors[:, 0] += start
@@ -68,9 +68,11 @@ class Chain:
                 self._draw_beta(s)
             self._draw_side(s)
         squares, n = self._find_residuals(0), len(self._y)
-        least = n * max(_LEAST_NOISE, self._wild.least_noise)
-        self.tau = self._rng.gamma(n / 2) / (max(squares, least) / 2)
-        steps = self._wild.pull_in(self._residuals[self._wild.places[0]])
+        self.noise = max(squares, n * _LEAST_NOISE) / 2 / self._rng.gamma(n / 2)
+        self.tau = 1 / max(self.noise, self._wild.least_noise)
+        suspects = self._residuals[self._wild.places[0]]
+        self.noise += self._wild.cross_term(suspects) / n
+        steps = self._wild.pull_in(suspects)
         for target, places in zip(self._targets, self._wild.places, strict=True):
             target[places] += steps
 

@@ -110,7 +110,7 @@ def _with_excess(
     excess: Array,
     weights: Array | None,
 ) -> LatentEstimates:
-    """Add an additive fit of the wild rows' excess, so that a skewed response keeps its means and variance."""
+    """Add an additive fit of the wild rows' excess, so a skewed response keeps its means and variance."""
     scaling, n = problem.scaling, problem.n_rows
     unit = abs(scaling.triangle[-1, -1]) / np.sqrt(n)
     slopes = x @ (excess if weights is None else excess * weights) / n

@@ -35,7 +35,7 @@ class WildRows:
     y
         The response with those rows pulled in, in the unit `sd`. `pull_in` changes it.
     least_noise
-        A floor under the noise variance, in that unit.
+        The least noise variance, in that unit, with which the vectors are drawn.
     """
 
     def __init__(
@@ -71,6 +71,11 @@ class WildRows:
         # Where the rows stand in each side's order.
         self.places = [np.flatnonzero(suspect[side.order]) for side in sides]
         self.places = [at[side.order[at].argsort()] for at, side in zip(self.places, sides, strict=True)]
+
+    def cross_term(self, residuals: Array) -> float:
+        """Return the part of the rows' squared errors that is in neither these residuals nor the excess."""
+        weights = (_REACH / self._reach) ** 2
+        return max(2 * float(np.sum(weights * residuals * (self._observed - self.y[self.rows]))), 0)
 
     def pull_in(self, residuals: Array) -> Array:
         """Move the rows to within reach of the fit that left these residuals of `y`, and return the steps."""
