@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import stats
+from scipy import special
 
 from mixedrec.errors import MixedrecError, MixedrecWarning
 from mixedrec.estimators.tested import Tested
@@ -243,8 +243,8 @@ def _planned(pilot: MixedFit, counts: dict[str, int], beta: Array) -> MixedFit:
 def _table(p: pd.DataFrame, singular: pd.DataFrame, alpha: float) -> pd.DataFrame:
     """The interval is Clopper and Pearson's."""
     hits, runs = (p < alpha).sum(), p.count()
-    lower = np.where(hits > 0, stats.beta.ppf(0.025, hits, runs - hits + 1), 0)
-    upper = np.where(hits < runs, stats.beta.ppf(0.975, hits + 1, runs - hits), 1)
+    lower = np.where(hits > 0, special.betaincinv(hits, runs - hits + 1, 0.025), 0)
+    upper = np.where(hits < runs, special.betaincinv(hits + 1, runs - hits, 0.975), 1)
     table = pd.DataFrame({"power": hits / runs, "lower": lower, "upper": upper}).where(runs > 0, axis=0)
     counts = {"significant": hits, "runs": runs, "failed": len(p) - runs}
     return table.assign(**counts, singular=singular.where(p.notna()).sum().astype(int))

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from itertools import zip_longest
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from mixedrec.errors import MixedrecError
 from mixedrec.estimators.noise import noise_table
-from mixedrec.estimators.printed import Summary
 from mixedrec.estimators.record import Record
 from mixedrec.inference.variances import shares_on_own_rows, variance_table
 from mixedrec.solver import Taste
+
+if TYPE_CHECKING:
+    from mixedrec.estimators.printed import Summary
 
 _TESTS = {"satterthwaite": "Satterthwaite", "kenward-roger": "Kenward-Roger", "normal": "normal"}
 
@@ -103,6 +105,8 @@ def _assemble(
     fixed: pd.DataFrame,
     variances: pd.DataFrame,
 ) -> Summary:
+    from mixedrec.estimators.printed import Summary  # loads statsmodels
+
     summary, formula = Summary(), record.spec.formula
     summary.add_title(title)
     summary.add_array(facts, align="l")

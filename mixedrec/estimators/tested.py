@@ -12,7 +12,7 @@ import pandas as pd
 from mixedrec.errors import MixedrecError
 from mixedrec.estimators import error_sources, hypotheses, simulation
 from mixedrec.estimators.fitted import Fitted
-from mixedrec.estimators.summary import Summary, renamed, tested_summary
+from mixedrec.estimators.summary import renamed, tested_summary
 from mixedrec.estimators.uncertainty import EffectErrors, VarianceErrors
 from mixedrec.formula import Design
 from mixedrec.inference import variances
@@ -30,6 +30,9 @@ from mixedrec.inference.type2 import type2_hypotheses
 from mixedrec.inference.type3 import type3_hypotheses
 from mixedrec.solver import Array, Problem
 from mixedrec.text import list_names
+
+if TYPE_CHECKING:
+    from mixedrec.estimators.printed import Summary
 
 
 class Tested(Fitted):

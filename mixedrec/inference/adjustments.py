@@ -15,11 +15,10 @@ from collections.abc import Callable
 from functools import partial
 
 import numpy as np
+import scipy
 from scipy import special
-from scipy.interpolate import CubicSpline
-from scipy.stats import qmc
-from statsmodels.stats.multitest import multipletests
 
+from mixedrec import deferred
 from mixedrec.errors import MixedrecError
 from mixedrec.inference.tukey import tukey_p
 from mixedrec.memory import require_memory
@@ -53,7 +52,7 @@ def adjusted(
         tail = partial(_range_tail, n_means) if adjust == "tukey" else _largest_tail(whitened)
         p, level = tail(t, df), _single_level(tail, df, alpha, len(p))
     else:
-        p = multipletests(p, method="fdr_bh" if adjust == "fdr" else adjust)[1]
+        p = deferred.multipletests(p, method="fdr_bh" if adjust == "fdr" else adjust)[1]
     return p, -special.stdtrit(df, level / 2)
 
 
@@ -68,7 +67,7 @@ def _largest_tail(whitened: Array) -> Tail:
     require_memory(40 * k * 2**power, f"The multivariate t of {k:,} contrasts", 'Use adjust="holm".')
     left, singular, _ = np.linalg.svd(_unit_rows(whitened), full_matrices=False)
     q = int((singular > 1e-8).sum())
-    normal = special.ndtri(qmc.Sobol(q, seed=0).random_base2(power).clip(1e-12))
+    normal = special.ndtri(scipy.stats.qmc.Sobol(q, seed=0).random_base2(power).clip(1e-12))
     sizes = abs(_unit_rows(normal) @ (left * singular)[:, :q].T)
     largest, single = _binned(sizes.max(axis=1)), _binned(sizes.ravel())
 
@@ -114,4 +113,4 @@ def _single_level(tail: Tail, df: Array, alpha: float, k: int) -> Array:
             break
         before, gap = gap, excess(x)
         slope = np.divide(gap - before, step, out=slope, where=abs(step) > 1e-7).clip(0.05, 2)
-    return np.exp(CubicSpline(nodes, x)(log_df) if interpolated else x[positions])
+    return np.exp(scipy.interpolate.CubicSpline(nodes, x)(log_df) if interpolated else x[positions])

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 import pandas as pd
-from scipy import optimize, special
+import scipy
+from scipy import special
 
 from mixedrec.inference.contrasts import Tester
 from mixedrec.inference.estimated import Spread
@@ -77,7 +78,9 @@ def _eta_squared(f: float, df_num: float, df_den: float, alpha: float) -> Array:
         if special.fdtr(df_num, df_den, f) <= below:
             return 0.0
         most = (f * df_num + 50) * (1 + special.chdtri(df_den, below / 10) / df_den)
-        return optimize.brentq(lambda x: np.nan_to_num(special.ncfdtr(df_num, df_den, x, f)) - below, 0, most)
+        return scipy.optimize.brentq(
+            lambda x: np.nan_to_num(special.ncfdtr(df_num, df_den, x, f)) - below, 0, most
+        )
 
     values = np.array([f * df_num, noncentrality(1 - alpha / 2), noncentrality(alpha / 2)])
     return values / (values + df_den)

@@ -61,7 +61,7 @@ def test_ratings_stay_on_their_scale_and_other_responses_do_not():
     assert run("predict m r.csv")["prediction"].max() == 5
     assert run("predict m r.csv --bounds -inf inf")["prediction"].max() > 5
     assert run("intervals r.csv --new r.csv")["obs_ci_upper"].max() == 5
-    growth = DATA.assign(day=range(300), weight=DATA.rating + range(300))
+    growth = DATA.assign(day=range(300), weight=DATA.rating + list(range(300)))
     mr.mixedlm("weight ~ day + (1 | user)", growth).fit().save("g")
     Path("n.csv").write_text("user,day\n1,1000\n")
     assert run("predict g n.csv")["prediction"][0] > 990

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 import pandas as pd
@@ -15,7 +15,6 @@ from mixedrec.estimators.generalized import means
 from mixedrec.estimators.generalized.fit import GeneralizedFit
 from mixedrec.estimators.generalized.predictions import DiscreteFitted
 from mixedrec.estimators.record import Record, response_range
-from mixedrec.estimators.summary import Summary
 from mixedrec.estimators.tested import Tested
 from mixedrec.inference.contrasts import Tester, normal_tester
 from mixedrec.inference.estimated import MarginalMeans
@@ -24,6 +23,9 @@ from mixedrec.inference.likelihood_ratio import likelihood_ratio
 from mixedrec.inference.variances import effect_labels, on_boundary
 from mixedrec.solver import Array, Categorical, NegativeBinomial, Ordinal, undetermined_factors
 from mixedrec.text import list_names
+
+if TYPE_CHECKING:
+    from mixedrec.estimators.printed import Summary
 
 _OVERDISPERSION_LEVEL = 0.05
 

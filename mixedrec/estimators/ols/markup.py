@@ -9,7 +9,7 @@ from statsmodels.iolib import summary, summary2
 from statsmodels.iolib.table import SimpleTable
 
 from mixedrec import text as escape
-from mixedrec.estimators.summary import Summary as MixedSummary
+from mixedrec.estimators.printed import Summary as MixedSummary
 from mixedrec.markup import TextTable
 
 
