@@ -34,7 +34,7 @@ from mixedrec.ratings.splits import Split, make_split
 
 METHOD_NAMES = {"mean": "Mean only", "moments": "Moments", "ols": "Least squares", "ml": "ML", "reml": "REML"}
 METHOD_NAMES |= {"glmm": "GLMM", "latent": "Latent factors"}
-_MOST_ROWS_FOR_FOLDS = 500_000
+_MOST_ROWS_FOR_FOLDS, _MOST_CELLS_FOR_FOLDS = 500_000, 10_000_000
 
 
 def compare(
@@ -59,7 +59,8 @@ def compare(
     formula, data, vc_formula, weights, solver, eval_env
         As in `mixedrec.mixedlm`.
     folds, holdout, bounds, seed
-        As in `mixedrec.cross_validate`. The default is five folds, or above 500,000 rows a 10% holdout.
+        As in `mixedrec.cross_validate`. The default is five folds. It is a 10% holdout above 500,000
+        rows, or where the rows times the fixed columns exceed ten million.
     family
         Any but "gaussian" is refused, since moments and REML have no generalized form.
 
@@ -102,9 +103,12 @@ def _used(env: Mapping[str, Any], model: MixedLM, *formulas: str) -> _Variables:
 def usual_split(design: Design, data: Any, folds: Any, holdout: float | None, seed: int) -> Split:
     """Split at random: unless told otherwise into five folds, or on large data once."""
     if folds is None and holdout is None:
-        n = len(design.rows)
-        holdout, folds = (0.1, None) if n > _MOST_ROWS_FOR_FOLDS else (None, min(5, n))
+        holdout, folds = (0.1, None) if _is_large(design) else (None, min(5, len(design.rows)))
     return make_split(design, data, folds, "random", None, holdout, seed)
+
+
+def _is_large(design: Design) -> bool:
+    return len(design.rows) > _MOST_ROWS_FOR_FOLDS or design.rows.x.size > _MOST_CELLS_FOR_FOLDS
 
 
 class _Variables(dict[str, Any]):
@@ -216,7 +220,7 @@ class Comparison:
     @cached_property
     def cross_validation(self) -> CrossValidation:
         """Held-out errors. ML is left out on large data, where it would only repeat REML."""
-        large = self.model.nobs > _MOST_ROWS_FOR_FOLDS
+        large = _is_large(self.design)
         solver = "auto" if self._solver == "statsmodels" else self._solver
         settings: dict[str, Any] = {"bounds": self._bounds, "solver": solver, "seed": self.seed}
         return evaluate(self.design, self._split, METHODS[: 5 - large], self._options["env"], **settings)

@@ -136,7 +136,10 @@ def predict_likelihood(fold: Fold, reml: bool, solver: str, seed: int) -> Foreca
         fit, unequal = _fit_with_noise(fold, fold.design.spec.noise, reml, solver, seed)
     found = fit.estimates
     linear = _predict(fold, problem, found.beta, found.effects)
-    variance = fit.posterior.prediction_variance(test)
+    rough = found.probing is not None and unequal is None and test.weights is None
+    variance = (Posterior(problem, found, beside_noise=True) if rough else fit.posterior).prediction_variance(
+        test
+    )
     variance += fit.family.noise_variance(linear, test.weights) if unequal is None else unequal.typical
     margin = Margin(variance)
     if min(factor.n_levels for factor in problem.factors) <= _FEW_LEVELS:

@@ -19,6 +19,7 @@ from mixedrec.formula import RandomSpec, Spec
 from mixedrec.formula.columns.grouping import find
 from mixedrec.formula.table import as_table
 from mixedrec.inference.contrasts import require_level
+from mixedrec.ratings.crowd import Crowd
 from mixedrec.ratings.factors import (
     codes_of,
     codes_of_ids,
@@ -36,6 +37,8 @@ _COLUMNS = ("n", "raw_mean", "score", "se", "rank", "rank_lower", "rank_upper", 
 _MOST_ALWAYS_DRAWN = 1000
 # Two levels whose ranges of this many standard errors do not meet swap places under 3 times in a million.
 _REACH = 4.6
+# Of very many rivals, this many are drawn one by one. The rest are counted as a `Crowd`.
+_NEAREST = 2000
 
 
 def leaderboard(
@@ -86,10 +89,11 @@ def leaderboard(
     alpha : float
         Rank intervals are meant to miss this share of the true ranks.
     draws : int, optional
-        By default 1,000, and down to 200 for very many levels.
+        By default 1,000, and down to 200 where very many levels must be drawn.
     joint : bool, optional
         True draws from the exact joint distribution of all effects, which on large crossed designs is slow
-        and needs the rows. The default leaves out their weakest covariances there, as a saved model must.
+        and needs the rows. The default leaves out their weakest covariances there, as a saved model must,
+        and takes the rivals beyond the nearest 2,000 as independent but for the error that they all share.
         ``attrs["joint"]`` says whether the draws were exact.
     bounds : (low, high), optional
         Clip the scores, after ranking; by default to the range of the fitted ratings. Slopes are never
@@ -114,23 +118,27 @@ def leaderboard(
     k = require_count((top or 10) if k is None else k, "k")
     traits = _traits(fit, factor, data, term)
     scores = LevelScores.of(fit, traits)
-    competing = (record.counts[factor] >= require_count(min_n, "min_n", 0)).nonzero()[0]
+    competes = record.counts[factor] >= require_count(min_n, "min_n", 0)
     if len(without):
-        competing = np.setdiff1d(competing, codes_of_ids(spec.levels, without, "without="))
-    if not len(competing):
+        competes[codes_of_ids(spec.levels, without, "without=")] = False
+    if not len(competing := competes.nonzero()[0]):
         raise MixedrecError(f"No level of {spec.name} has {min_n} rows and competes. Lower min_n.")
     posterior = _posterior(fit) if joint and not scores.errors.exact else None
-    draws = int(np.clip(1e8 // len(spec.levels), 200, 1000)) if draws is None else draws
     sign = 1 if worst else -1
     keys = sign * scores.values[competing]
-    order = keys.argsort(kind="stable")
-    shown = order[:top]
-    draws, rng = require_count(draws, "draws", 20), np.random.default_rng(seed)
+    shown = _lowest(keys, top)
     everyone = posterior is not None or len(keys) <= _MOST_ALWAYS_DRAWN
     rivals = np.arange(len(keys)) if everyone else _rivals(keys, scores.se(competing), shown)
-    batches = (sign * batch for batch in scores.draw(competing[rivals], draws, posterior, rng))
-    lower, upper, p_top = _rank_summary(batches, rivals.searchsorted(shown), draws, alpha, k)
-    levels, rank = competing[shown], keys[order].searchsorted(keys[shown]) + 1
+    crowd, common = None, None
+    if not joint and len(rivals) > 2 * _NEAREST and len(shown) <= _NEAREST // 4:
+        rivals, crowd, common = _split_off_crowd(scores, competing, keys, rivals, shown)
+    drawn = len(rivals if posterior is None else spec.levels)
+    draws = int(np.clip(1e8 // drawn, 200, 1000)) if draws is None else require_count(draws, "draws", 20)
+    rng = np.random.default_rng(seed)
+    batches = (sign * batch for batch in scores.draw(competing[rivals], draws, posterior, rng, common))
+    ranked = (_ranks(batch, rivals.searchsorted(shown), crowd, rng) for batch in batches)
+    lower, upper, p_top = _rank_summary(ranked, draws, alpha, k)
+    levels, rank = competing[shown], keys[shown].searchsorted(keys[shown]) + 1
     score, se = scores.values[levels], scores.se(levels)
     if term is None and spec.sharing != "vs":
         others = variance_of_others(record, scores.factors)
@@ -141,7 +149,7 @@ def leaderboard(
     board = pd.DataFrame(columns | dict(zip(_COLUMNS, values + ranks, strict=True)), spec.levels[levels])
     if traits.components is not None and traits.components.max() > 1:
         board["component"] = traits.components[levels]
-    board.attrs.update(joint=bool(joint or scores.errors.exact), draws=draws, k=k)
+    board.attrs.update(joint=bool(joint or (scores.errors.exact and crowd is None)), draws=draws, k=k)
     return board
 
 
@@ -173,29 +181,52 @@ def _traits(fit: Fitted, factor: int, data: Any, term: str | None) -> LevelTrait
     return LevelTraits(raw_means, ones[:, 0], ones, {factor: Membership(np.arange(size), ones)})
 
 
+def _lowest(keys: Array, top: int | None) -> np.ndarray:
+    """Return the positions of the lowest keys in order, with ties in the order given."""
+    last = min(top or len(keys), len(keys)) - 1
+    at = np.flatnonzero(~(keys > np.partition(keys, last)[last]))
+    return at[keys[at].argsort(kind="stable")][:top]
+
+
 def _rivals(keys: Array, se: Array, shown: np.ndarray) -> np.ndarray:
     """Return the positions that could ever come ahead of one of `shown`, whose ranks they alone decide."""
     return np.flatnonzero(keys - _REACH * se <= (keys + _REACH * se)[shown].max() + 1e-6 * np.ptp(keys))
 
 
+def _split_off_crowd(
+    scores: LevelScores, competing: np.ndarray, keys: Array, rivals: np.ndarray, shown: np.ndarray
+) -> tuple[np.ndarray, Crowd, Array]:
+    """Return `shown` with the rivals likeliest to pass them, the others, and the error common to all."""
+    common, sd = scores.spread(competing[rivals])
+    distance = (keys[rivals] - keys[shown].max()) / sd
+    near = np.isin(rivals, shown)
+    near[distance.argpartition(_NEAREST)[:_NEAREST]] = True
+    # Draws are measured from the value of the first level drawn.
+    return rivals[near], Crowd(keys[rivals[~near]] - keys[rivals[near][0]], sd[~near]), common
+
+
+def _ranks(batch: Array, shown: np.ndarray, crowd: Crowd | None, rng: np.random.Generator) -> np.ndarray:
+    """Return the ranks of the columns `shown` in each row of drawn keys."""
+    batch = np.ascontiguousarray(batch)
+    passed = 0 if crowd is None else crowd.ahead_of(batch[:, shown], rng)
+    if 10 * len(shown) < batch.shape[1]:
+        own = batch[:, shown]
+        batch.sort(axis=1)
+        return np.array([row.searchsorted(v) + 1 for row, v in zip(batch, own, strict=True)]) + passed
+    ranks = np.empty(batch.shape, dtype=np.int32)
+    np.put_along_axis(ranks, batch.argsort(axis=1), np.arange(1, batch.shape[1] + 1), axis=1)
+    return ranks[:, shown] + passed
+
+
 def _rank_summary(
-    batches: Iterator[Array], shown: np.ndarray, draws: int, alpha: float, k: int
+    batches: Iterator[np.ndarray], draws: int, alpha: float, k: int
 ) -> tuple[np.ndarray, np.ndarray, Array]:
-    """Return limits for the ranks of `shown` and the share of ranks up to `k`. Only the tails are kept."""
+    """Return limits for each column of ranks, and its share of ranks up to `k`. Only the tails are kept."""
     tail = max(int((draws + 1) * alpha / 2), 1)
     kept: list[np.ndarray] = []
-    hits = np.zeros(len(shown))
-    for batch in batches:
-        batch = np.ascontiguousarray(batch)
-        if 10 * len(shown) < batch.shape[1]:
-            own = batch[:, shown]
-            batch.sort(axis=1)
-            ranks = np.array([row.searchsorted(v) + 1 for row, v in zip(batch, own, strict=True)], np.int32)
-        else:
-            ranks = np.empty(batch.shape, dtype=np.int32)
-            np.put_along_axis(ranks, batch.argsort(axis=1), np.arange(1, batch.shape[1] + 1), axis=1)
-            ranks = ranks[:, shown]
-        hits += (ranks <= k).sum(axis=0)
+    hits = np.zeros(1)
+    for ranks in batches:
+        hits = hits + (ranks <= k).sum(axis=0)
         kept.append(ranks.T)
         if sum(part.shape[1] for part in kept) > 6 * tail:
             kept = [np.sort(np.hstack(kept), axis=1)[:, np.r_[:tail, -tail:0]]]

@@ -202,6 +202,13 @@ class _Lines:
         """Return how far the evidence against each rater passes the limit, and if it is for "reversed"."""
         room = self._room(ends)
         room = np.minimum(room / np.average(room, weights=trust * (self.df + 1)), 1)
+        excess, backward = np.full(len(room), -np.inf), np.zeros(len(room), dtype=bool)
+        at = np.flatnonzero(self.df + 1 >= _FEWEST_TO_JUDGE)
+        judged = replace(self, **{name: own[at] for name, own in vars(self).items() if np.ndim(own)})
+        excess[at], backward[at] = judged._excess(trust[at], room[at], widen)
+        return excess, backward
+
+    def _excess(self, trust: Array, room: Array, widen: bool) -> tuple[Array, np.ndarray]:
         lines = self._widened(trust, room) if widen else self
         random, backward = lines._evidence(room)
         typical = replace(lines, my=room * self.mm, yy=room * (room * self.mm + self.df * self.noise))
@@ -211,7 +218,7 @@ class _Lines:
         r, df = np.nan_to_num(self.correlation), np.maximum(self.df - 1, 1)
         agrees = special.stdtr(df, -r * np.sqrt(df / np.maximum(1 - r**2, 1e-12))) < _CLEAR_AGREEMENT
         # Without a consensus that varies, noise alone would pass for randomness.
-        blind = (self.df + 1 < _FEWEST_TO_JUDGE) | (self.mm < 0.02 * self.df * self.total)
+        blind = self.mm < 0.02 * self.df * self.total
         return np.where(agrees | blind, -np.inf, np.logaddexp(random, backward) - limit), backward > random
 
     def _widened(self, trust: Array, room: Array) -> _Lines:

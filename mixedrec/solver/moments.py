@@ -14,9 +14,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import sparse
 
 from mixedrec.errors import MixedrecError
-from mixedrec.solver.parallel.shards import pieces
 from mixedrec.solver.problem.identifiability import check_identified
 from mixedrec.solver.problem.problem import Problem
 from mixedrec.solver.problem.scaling import Scaling
@@ -94,10 +94,9 @@ def _crossed_means(problem: Problem, fixed: Sequence[Array], means: Sequence[Arr
 
 
 def _crossed_in_shard(rows: Rows, fixed: Sequence[Array], means: Sequence[Array], scaling: Scaling) -> Array:
-    total = np.zeros((len(fixed), len(fixed)))
-    for piece in pieces(rows):
-        codes, weights = [entries(z)[1] for z in piece.z], scaling.weights(piece)
-        left = np.array([mean.take(c, axis=0) for mean, c in zip(means, codes, strict=True)])
-        right = np.array([b.take(c, axis=0) for b, c in zip(fixed, codes, strict=True)])
-        total += np.tensordot(left if weights is None else left * weights[:, None], right, ((1, 2), (1, 2)))
+    total, weights = np.zeros((len(fixed), len(fixed))), scaling.weights(rows)
+    codes, weights = [entries(z)[1] for z in rows.z], np.ones(len(rows)) if weights is None else weights
+    for f, g in np.ndindex(total.shape):
+        pairs = sparse.coo_array((weights, (codes[f], codes[g])), (len(fixed[f]), len(fixed[g])))
+        total[f, g] = np.vdot(means[f], pairs @ fixed[g])
     return total

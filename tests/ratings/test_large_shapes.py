@@ -7,7 +7,7 @@ import statsmodels.formula.api as smf
 
 import mixedrec as mr
 from benchmarks import shapes
-from mixedrec.ratings import popularity
+from mixedrec.ratings import popularity, ranking
 from mixedrec.ratings.crowd import Crowd
 from mixedrec.solver import added_covariate_z, fit_from_nearby
 from mixedrec.solver.least_squares import absorption
@@ -56,3 +56,16 @@ def test_least_squares_along_a_chain_of_schools(terms, monkeypatch):
     ours, theirs = mr.ols(formula, data).fit(), smf.ols(formula, data).fit()
     assert ours.df_resid == theirs.df_resid
     np.testing.assert_allclose(ours.fittedvalues, theirs.fittedvalues, atol=1e-8)
+
+
+@pytest.mark.parametrize(("shape", "worst"), [(shapes.shop, False), (shapes.pupils, True)])
+def test_counting_distant_rivals_leaves_the_ranks_as_they_are(shape, worst, monkeypatch):
+    formula, data = shape(4000 if shape is shapes.shop else 8000, np.random.default_rng(0))
+    fit, options = mr.mixedlm(formula, data).fit(), {"worst": worst, "k": 50, "draws": 3000}
+    whole = mr.leaderboard(fit, "user", 10, **options)
+    monkeypatch.setattr(ranking, "_NEAREST", 60)
+    counted = mr.leaderboard(fit, "user", 10, **options)
+    assert not counted.equals(whole) and not counted.attrs["joint"]
+    ends = ["rank_lower", "rank_upper"]
+    np.testing.assert_allclose(counted[ends], whole[ends], rtol=0.2, atol=2)
+    np.testing.assert_allclose(counted.p_top, whole.p_top, atol=0.04)

@@ -18,7 +18,7 @@ from mixedrec.solver.inverse.system import System
 from mixedrec.solver.linalg.blocks import flat, times
 from mixedrec.solver.rows import Array, Codes
 
-_FEWEST_DRAWS = 16
+_FEWEST_DRAWS, _FEWEST_BESIDE_NOISE = 16, 4
 _KEPT_CELLS = 2**24
 _STREAM = 2000
 # A sampled share s gives a standard error the relative error s / sqrt(2 draws). Holding 3.3 of those
@@ -27,12 +27,15 @@ _DRAWS_AT_FULL_SHARE = (3.3 / 0.03) ** 2 / 2
 
 
 class SampledInverse:
-    """The `Entries` of an iterative inverse."""
+    """The `Entries` of an iterative inverse.
 
-    def __init__(self, system: System, seed: int) -> None:
-        self._system, self._seed = system, seed
+    With ``beside_noise``, the accuracy is that of a variance plus the residual's, which takes fewer draws.
+    """
+
+    def __init__(self, system: System, seed: int, beside_noise: bool = False) -> None:
+        self._system, self._seed, self._noise = system, seed, 1.0 if beside_noise else 1e-300
         size = system.coupling.size
-        wanted = _FEWEST_DRAWS
+        wanted = _FEWEST_BESIDE_NOISE if beside_noise else _FEWEST_DRAWS
         self._restart()
         while self._count < min(wanted, size):
             if wanted >= size:  # unit vectors give Sigma exactly
@@ -84,7 +87,7 @@ class SampledInverse:
         ]
         for levels, sums in zip(self._system.rest, self._mean_sums, strict=True):
             pairs.append((_diagonals(levels.shrink + sums / count), _diagonals(sums) / count))
-        return float(max(np.quantile(noisy / (total + 1e-300), 0.995) for total, noisy in pairs))
+        return float(max(np.quantile(noisy / (total + self._noise), 0.995) for total, noisy in pairs))
 
     @cached_property
     def spill(self) -> Array:

@@ -14,8 +14,10 @@ from itertools import combinations
 import numpy as np
 
 from mixedrec.errors import MixedrecError
+from mixedrec.solver.inverse.iterative import IterativeInverse
 from mixedrec.solver.inverse.probes import batch_size, batches
-from mixedrec.solver.inverse.system import System
+from mixedrec.solver.inverse.sampled import SampledInverse
+from mixedrec.solver.inverse.system import Entries, System
 from mixedrec.solver.likelihood.criterion import Criterion, Point
 from mixedrec.solver.likelihood.estimates import Estimates
 from mixedrec.solver.linalg.blocks import square_root, times
@@ -28,11 +30,15 @@ from mixedrec.solver.rows import Array, Codes, FactorRows, Rows, memberships, ra
 class EffectCovariance:
     """The effects' covariance given beta, in the solver's units. ``levels`` has its diagonal blocks."""
 
-    def __init__(self, system: System, seed: int) -> None:
+    def __init__(self, system: System, seed: int, beside_noise: bool = False) -> None:
         self._system, shrink = system, system.first.shrink
         self.levels = [shrink]
         if system.inverse is not None:
-            self._sigma = sigma = system.inverse.entries(system, seed)
+            rough = beside_noise and isinstance(system.inverse, IterativeInverse)
+            sigma: Entries = (
+                SampledInverse(system, seed, True) if rough else system.inverse.entries(system, seed)
+            )
+            self._sigma = sigma
             self.levels = system.in_order(
                 shrink + times(times(shrink, sigma.spill), shrink), sigma.level_covariances()
             )
@@ -80,14 +86,17 @@ class EffectCovariance:
 
 
 class Posterior:
-    """Everything is computed on first use."""
+    """Everything is computed on first use.
 
-    def __init__(self, problem: Problem, estimates: Estimates) -> None:
-        self.problem, self.estimates = problem, estimates
+    ``beside_noise`` says that the variances will only be added to the residual's, so may be sampled roughly.
+    """
+
+    def __init__(self, problem: Problem, estimates: Estimates, beside_noise: bool = False) -> None:
+        self.problem, self.estimates, self._beside_noise = problem, estimates, beside_noise
         self._sd = float(np.sqrt(estimates.scale / problem.scaling.mean_weight))
 
     def __reduce__(self) -> tuple:
-        return Posterior, (self.problem, self.estimates)
+        return Posterior, (self.problem, self.estimates, self._beside_noise)
 
     @cached_property
     def point(self) -> Point:
@@ -102,7 +111,9 @@ class Posterior:
     def _covariance(self) -> EffectCovariance:
         probing = self.estimates.probing
         with blas_threads(False):
-            return EffectCovariance(self.point.solution.system, probing.seed if probing else 0)
+            return EffectCovariance(
+                self.point.solution.system, probing.seed if probing else 0, self._beside_noise
+            )
 
     def level_covariances(self, factor: int) -> Array:
         """Return each level's covariance given the data and beta (lme4's ``condVar``), (levels, k, k)."""

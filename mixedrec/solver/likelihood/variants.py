@@ -20,6 +20,9 @@ from mixedrec.solver.problem.identifiability import agreeing_factor, check_ident
 from mixedrec.solver.problem.problem import Problem
 from mixedrec.solver.rows import Array
 
+# From here on a standard error is so small that the quick schedule, which errs by a part of one, will do.
+_VERY_MANY_ROWS = 200_000
+
 
 def fit_from_nearby(problem: Problem, reml: bool, ratios: Sequence[Array]) -> Estimates:
     """Fit rows much like those whose covariances over the residual variance were `ratios`.
@@ -30,7 +33,8 @@ def fit_from_nearby(problem: Problem, reml: bool, ratios: Sequence[Array]) -> Es
         solver = choose_solver(problem, "auto")
         if solver == "iterative" and agreeing_factor(problem) is None:
             check_identified(problem)
-            schedule = accuracy.from_nearby(accuracy.iterative_schedule(problem, 0))
+            quick = accuracy.for_prediction(problem, 0) if problem.n_rows >= _VERY_MANY_ROWS else None
+            schedule = quick or accuracy.from_nearby(accuracy.iterative_schedule(problem, 0))
             start = problem.parameters.pack(problem.to_relative(ratios))
             with suppress(ConvergenceError, np.linalg.LinAlgError):
                 if (found := optimise(Criterion(problem, reml), start, schedule)).converged:
