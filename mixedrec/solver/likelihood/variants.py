@@ -48,7 +48,7 @@ def added_covariate_z(point: Point, factor: int, values: Array) -> float:
     The variances stay as they are at `point`. NaN if the fixed columns already span the covariate.
     """
     solution = point.solution
-    directions = [np.empty((*scores.shape[:2], 0)) for scores in solution.residual_scores]
+    directions: list[Array] = [np.empty((*scores.shape[:2], 0)) for scores in solution.residual_scores]
     directions[factor] = own = values[:, None, None]
     with blas_threads(False):
         whole = solution.system.gram(directions, 1e-3).item()
