@@ -33,7 +33,7 @@ from mixedrec.progress import progress_bar
 
 PAGE = Path(__file__).parents[1] / "docs" / "benchmarks.md"
 START, END = "<!-- growth:start -->", "<!-- growth:end -->"
-SCALES = (1, 4, 16)
+SCALES = (1, 5, 25)
 PLAIN = "rating ~ 1 + (1 | user) + (1 | item)"
 RATINGS = "rating ~ x + genre + (1 | user) + (1 | item)"
 STARS = "stars ~ x + (1 | user) + (1 | item)"
@@ -72,6 +72,7 @@ CALLS = [
     ),
     *(f"{name}.predict(data)" for name in ("fit", "mm", "ls", "taste", "mr.load('model')")),
     "stars.predict_proba(data)",
+    "counts.resid_pearson, counts.random_effects",
     "noisy.noise_effects('user')",
     "counts.overdispersion()",
     "ls.bse",
@@ -118,7 +119,7 @@ CALLS = [
 COMMANDS = [
     *(f"fit ratings.csv --method {method} --json" for method in ("reml", "moments", "ols")),
     "fit ratings.csv --method latent --json",
-    "fit ratings.csv --rating stars --family ordinal --json",
+    "fit stars.csv --family ordinal --json",
     "fit ratings.csv --noise '~ (1 | user)' --json",
     "predict model ratings.csv -o out.csv",
     "intervals ratings.csv --new ratings.csv -o out.csv",
@@ -141,7 +142,8 @@ def make_inputs(scale: int) -> dict[str, Any]:
     data = data.assign(user="u" + user, item="i" + item, title="Film " + item, genre=genre)
     data["x"] = rng.normal(size=n).round(2)
     data["stars"] = np.ceil(data["rating"] / 2).astype(int)
-    data.to_csv("ratings.csv", index=False)
+    data.drop(columns="stars").to_csv("ratings.csv", index=False)
+    data[["user", "item", "stars"]].to_csv("stars.csv", index=False)
     sheet = (rng.normal(5, 2, (n // 50, 1)) + rng.normal(size=(n // 50, 10))).round().clip(1, 10)
     pd.DataFrame(sheet).add_prefix("rater").rename("clip{}".format).to_csv("sheet.csv", index_label="clip")
     data.to_csv("ratings.csv.gz", index=False, compression={"method": "gzip", "compresslevel": 1})
@@ -190,12 +192,15 @@ def measure(call: str) -> str:
     """Return the call's time, and how far it raises the resident size of the process."""
     ctypes.CDLL(None).malloc_trim(0)  # or the call would reuse freed memory unseen
     Path("/proc/self/clear_refs").write_text("5")  # resets the peak
-    before, start = resident_mib("VmRSS"), perf_counter()
+    before, start = resident_mib("RssAnon"), perf_counter()
     try:
         run(call)
     except mr.MixedrecError:
         return "refused"
-    return f"{perf_counter() - start:.2g} s, {resident_mib('VmHWM') - before:,.0f} MiB"
+    seconds = perf_counter() - start
+    # A fork maps the libraries' code again as it runs it, which is no memory of the call's.
+    peak = resident_mib("VmHWM") - resident_mib("RssFile") - before
+    return f"{seconds:.3g} s, {max(peak, 0):,.0f} MiB"
 
 
 def column(calls: Sequence[str], scale: int) -> Iterator[str]:

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import special
 from statsmodels.base.model import Results
 from statsmodels.base.wrapper import ResultsWrapper
 from statsmodels.regression.mixed_linear_model import MixedLMResults
@@ -18,6 +19,7 @@ from statsmodels.tools.tools import maybe_unwrap_results
 
 from mixedrec.errors import MixedrecError
 from mixedrec.estimators.fitted import Fitted
+from mixedrec.estimators.generalized.means import RATIOS
 from mixedrec.estimators.kinds import Fit, as_tested, unwrapped
 from mixedrec.estimators.loaded import LoadedOLS
 from mixedrec.estimators.ols import OLSResults
@@ -46,6 +48,7 @@ def table(
     names: Iterable[str] | None = None,
     digits: int = 3,
     p_values: bool = False,
+    ratios: bool = False,
     caption: str = "",
 ) -> str:
     """Set models side by side: fixed effects with standard errors, variances, sizes and likelihoods.
@@ -66,6 +69,8 @@ def table(
         estimate has at least as many as its standard error.
     p_values : bool
         Add each fixed effect's p-value, the one in the fit's summary.
+    ratios : bool
+        Give the fixed effects of `glmm` fits as odds, rate or hazard ratios, with 95% intervals.
     caption : str
 
     Examples
@@ -91,7 +96,8 @@ def table(
     rows: list[list[str]] = []
     rules, by_ml = [], not _comparable(models)
     for part in (
-        [_fixed(model, digits, p_values) for model in models],
+        [{"Shown as": _ratio_name(model)} if ratios else {} for model in models],
+        [_fixed(model, digits, p_values, ratios) for model in models],
         [_family_params(model, digits) for model in models],
         [_variances(model, digits) for model in models],
         [_noise(model, digits) for model in models],
@@ -156,12 +162,27 @@ def _model(given: object) -> _Model:
     return _Model(stock.method if mixed else "ols", fixed, fit.scale, fit.nobs, facts)
 
 
-def _fixed(model: _Model, digits: int, p_values: bool) -> dict[str, str]:
+def _ratio_name(model: _Model) -> str:
+    if model.fitted is None or not (ratio := RATIOS.get(model.fitted.family.link)):
+        raise MixedrecError("ratios=True needs glmm fits with a logit, log or cloglog link. Leave it out.")
+    return f"{ratio.replace('_', ' ')} (95% interval)"
+
+
+def _ratio(b: float, se: float, digits: int) -> str:
+    with np.errstate(over="ignore"):
+        values = np.exp(b + se * special.ndtri([0.5, 0.025, 0.975]))
+    # A ratio near 1, as for a year of age, needs the decimals that its logarithm's error has.
+    return "{} ({} to {})".format(*(_decimals(value, digits, values[0] * se) for value in values))
+
+
+def _fixed(model: _Model, digits: int, p_values: bool, ratios: bool) -> dict[str, str]:
     fixed = model.fixed
     if p_values and isinstance(model.fitted, Tested):
         fixed = model.fitted.coef_table()
     cells = {
-        str(name): f"{_decimals(b, digits, se)} ({_decimals(se, digits)})"
+        str(name): _ratio(b, se, digits)
+        if ratios
+        else f"{_decimals(b, digits, se)} ({_decimals(se, digits)})"
         for name, b, se in fixed[["estimate", "se"]].itertuples()
     }
     if p_values and "p" in fixed:
