@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import pandas as pd
 
+from mixedrec.errors import MixedrecError
+from mixedrec.estimators.generalized.results import GLMMResults
 from mixedrec.ratings import CrossValidation
 from mixedrec.ratings.spread import larger_variance
 from mixedrec.report import best, means, raters, words
@@ -24,7 +26,7 @@ def findings(study: Study) -> list[Paragraph]:
     if study.validation is not None and not study.experiment:
         found += (_probabilities if study.generalized else _prediction)(study, study.validation)
     found += raters.finding(study) if study.additive else []
-    found += scale_verdict(study)
+    found += scale_verdict(study) + _overdispersion(study)
     found.append(checks_verdict(study))
     if study.given is not None and study.given.method != study.fit.method:
         found.append(Paragraph("The fit that was given used ML.", "This report refits the model by REML."))
@@ -85,6 +87,21 @@ def how_terms_are_tested(tests: pd.DataFrame) -> str:
         "A term inside an interaction is tested on its marginal means, which average over the other factors "
         "and hold covariates at their means. The other tests are type III."
     )
+
+
+def _overdispersion(study: Study) -> list[Paragraph]:
+    """A Poisson's tests and intervals rest on its variance, so the reader must hear if that fails."""
+    if not isinstance(fit := study.fit, GLMMResults) or fit.family.name != "poisson":
+        return []
+    try:
+        chisq, p, _ = fit.overdispersion()
+    except MixedrecError as error:
+        return [Paragraph(str(error), "Overdispersion was not tested.")]
+    text = f"Against the negative binomial, chi-square is {chisq:.2f} (p {words.p_relation(p)})."
+    if p >= 0.05:
+        return [Paragraph(text, "There is no evidence of overdispersion.")]
+    text += " The intervals and p-values here may be too small. Fit the family negative_binomial instead."
+    return [Paragraph(text, "The counts vary more than a Poisson model allows.", alert=True)]
 
 
 def _prediction(study: Study, validation: CrossValidation) -> list[Paragraph]:

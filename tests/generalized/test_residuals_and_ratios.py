@@ -40,3 +40,16 @@ def test_random_effects_are_laid_out_as_for_a_gaussian_fit():
     assert list(fit.random_effects) == list(gaussian.random_effects)
     assert list(fit.random_effects[3].index) == list(gaussian.random_effects[3].index)
     assert fit.random_effects[3].tolist() == fit.record.effects[0][3].tolist()
+
+
+@pytest.mark.parametrize("truth", ["poisson", "negative_binomial"])
+def test_a_poisson_report_opens_with_overdispersion_if_there_is_any(truth):
+    first, *others = findings(
+        mr.report("y ~ x + offset(o) + (1 | g) + (1 | h)", simulated(truth), family="poisson")
+    )
+    assert ("vary more than a Poisson" in first) == (truth != "poisson")
+    assert any("no evidence of overdispersion" in line for line in others) == (truth == "poisson")
+
+
+def findings(report):
+    return [line for line in str(report).splitlines() if line.startswith("- ")]
