@@ -14,6 +14,7 @@ from mixedrec.errors import ConvergenceError, MixedrecError
 from mixedrec.estimators.generalized import means
 from mixedrec.estimators.generalized.fit import GeneralizedFit
 from mixedrec.estimators.generalized.predictions import DiscreteFitted
+from mixedrec.estimators.generalized.residuals import pearson_residuals
 from mixedrec.estimators.record import Record, response_range
 from mixedrec.estimators.tested import Tested
 from mixedrec.inference.contrasts import Tester, normal_tester
@@ -258,6 +259,21 @@ class GLMMResults(DiscreteFitted, Tested):
     def resid(self) -> pd.Series:
         """The response less `fittedvalues`. With trials, both are shares."""
         return self.design.rows.y - self.fittedvalues
+
+    @property
+    def resid_pearson(self) -> pd.Series:
+        """`resid` over the SD that the family gives each row, allowing for its trials."""
+        return pearson_residuals(self, self.fittedvalues)
+
+    @cached_property
+    def random_effects(self) -> dict[Any, pd.Series]:
+        """Each independent group's effects, as in statsmodels. `effects` is handier for crossed factors."""
+        # These load statsmodels, which nothing else here needs.
+        from mixedrec.estimators.mixed.grouped import Grouped
+        from mixedrec.estimators.mixed.packing import Packing
+
+        packing = Packing(self.spec, self._parameters, self.k_fe)
+        return Grouped(self.design, packing).effects(self.record.effects)
 
     def wald_test(
         self, r_matrix: Any, cov_p: Any = None, invcov: Any = None, *args: Any, **kwargs: Any
