@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Hashable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -118,19 +119,34 @@ class Catalogue:
             self.items = Side(name, ids[kept], codes, {key: own.take(kept) for key, own in columns.items()})
 
     @cached_property
-    def rated(self) -> tuple[Codes, Codes]:
-        """The user and the item of each row that has both, and a rating."""
-        users, items = self.users.codes, self.items.codes
-        counted = (users >= 0) & (items >= 0)
+    def _rated_rows(self) -> Codes | None:
+        """The rows with a user, an item and a rating; None for all."""
+        counted = (self.users.codes >= 0) & (self.items.codes >= 0)
         for gaps in find_gaps(self.table, [c for c in self.spec.outcome.columns if c in self.table]).values():
             counted &= ~gaps
-        return (users, items) if counted.all() else (users[counted], items[counted])
+        return None if counted.all() else counted.nonzero()[0]
 
     @cached_property
-    def seen(self) -> sparse.csr_array:
-        """Whether each user has rated each item."""
-        shape = len(self.users.ids), len(self.items.ids)
-        return sparse.csr_array((np.ones(len(self.rated[0]), bool), self.rated), shape)
+    def rated(self) -> tuple[Codes, Codes]:
+        """The user and the item of each rating."""
+        rows = slice(None) if self._rated_rows is None else self._rated_rows
+        return self.users.codes[rows], self.items.codes[rows]
+
+    @cached_property
+    def picked(self) -> sparse.csr_array:
+        """Users x items: 1 for a rating, or a half if it is below the mean and so says less about taste."""
+        values = np.ones(len(self.rated[0]), np.float32)
+        names = response_columns(self.spec)
+        if len(values) and all(name in self.table for name in names):
+            # The model may not know every category of these ratings, which must not stop a list.
+            with suppress(MixedrecError):
+                y, _ = self.spec.response_coding.encode(
+                    self.spec.outcome, self.table.select(names, self._rated_rows)
+                )
+                values[y < np.nanmean(y)] = 0.5
+        picked = sparse.csr_array((values, self.rated), (len(self.users.ids), len(self.items.ids)))
+        np.minimum(picked.data, 1, out=picked.data)
+        return picked
 
     @cached_property
     def counts(self) -> Codes:
@@ -180,6 +196,10 @@ class Catalogue:
         columns = (set(used_columns(term)) for term in terms)
         sides = self.users.columns.keys(), self.items.columns.keys()
         return set().union(*(own for own in columns if own & sides[0] and own & sides[1]))
+
+
+def response_columns(spec: Spec) -> list[Hashable]:
+    return [*spec.outcome.columns, *filter(None, [spec.response_coding.trials])]
 
 
 def _known_ids(spec: Spec) -> dict[Hashable, pd.Index]:

@@ -15,7 +15,7 @@ from mixedrec.errors import MixedrecError
 from mixedrec.estimators.kinds import Fit, as_fit
 from mixedrec.formula import Spec
 from mixedrec.formula.table import Table, as_table, complete_rows
-from mixedrec.ratings.catalogue import Catalogue, join_ids, roles_of
+from mixedrec.ratings.catalogue import Catalogue, join_ids, response_columns, roles_of
 from mixedrec.ratings.picks import ndcg
 from mixedrec.ratings.recommendation import best_items
 from mixedrec.solver import Array, Codes
@@ -94,10 +94,9 @@ def evaluate_recommendations(
 
 def _rated(spec: Spec, table: Table, user: Any, item: Any) -> tuple[Table, Array]:
     """Return the rows with a user, an item and a rating, and those ratings as numbers."""
-    coding = spec.response_coding
-    names = [user, item, *spec.outcome.columns, *filter(None, [coding.trials])]
+    names = [user, item, *response_columns(spec)]
     table = table.select(names, complete_rows(table, names))
-    ratings = coding.encode(spec.outcome, table)[0]
+    ratings = spec.response_coding.encode(spec.outcome, table)[0]
     if not (finite := np.flatnonzero(np.isfinite(ratings))).size:
         raise MixedrecError("train and test each need a row with a user, an item and a rating.")
     return table.select(names, finite), ratings[finite]
@@ -118,7 +117,7 @@ def _relevant(catalogue: Catalogue, users: pd.Series, items: pd.Series) -> spars
     ids = join_ids(catalogue.items.ids, encode(items)[1])
     pairs = lookup(catalogue.users.ids[catalogue.wanted], users), lookup(ids, items)
     liked = sparse.csr_array((np.ones(len(users), bool), pairs), (len(catalogue.wanted), len(ids)))
-    seen = catalogue.seen[catalogue.wanted]
+    seen = catalogue.picked[catalogue.wanted].astype(bool)
     seen.resize(liked.shape)
     return liked > seen
 

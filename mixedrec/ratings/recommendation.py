@@ -129,7 +129,7 @@ def best_items(catalogue: Catalogue, n: int, by: str, min_n: int, seed: int) -> 
         return _first_unrated(catalogue, _in_order(items, catalogue.counts), n), 0
     scores = PairScores(catalogue)
     if by == "chance":
-        picks = Picks.learn(catalogue.seen, catalogue.counts, seed)
+        picks = Picks.learn(catalogue.picked, catalogue.counts, seed)
         return _by_chance(catalogue, scores, picks, _in_order(items, catalogue.counts), n), picks.rank
     if scores.is_personal:
         return _by_score(catalogue, scores, items, n), 0
@@ -169,33 +169,34 @@ def _first_unrated(catalogue: Catalogue, order: Codes, n: int) -> Codes:
 
 def _by_score(catalogue: Catalogue, scores: PairScores, items: Codes, n: int) -> Codes:
     lists = np.empty((len(catalogue.wanted), n), dtype=int)
-    seen = catalogue.seen[catalogue.wanted][:, items]
     for chunk in _chunks(np.arange(len(lists)), len(items)):
         values = scores.block(catalogue.wanted[chunk], items)
-        lists[chunk], _ = _best_unrated(values, seen[chunk].nonzero(), items, n)
+        rated = catalogue.picked[catalogue.wanted[chunk]][:, items].nonzero()
+        lists[chunk], _ = _best_unrated(values, rated, items, n)
     return lists
 
 
 def _by_chance(catalogue: Catalogue, scores: PairScores, picks: Picks, order: Codes, n: int) -> Codes:
     """Widen the window on `order` for the users whose last item could be beaten by a pick beyond it."""
-    seen, (centre, unit) = catalogue.seen[catalogue.wanted], _liking(catalogue, scores)
-    profiles = picks.profiles(seen)
-    longest_after = np.append(np.maximum.accumulate(picks.lengths()[order][::-1])[::-1], 0)
-    lists, last = np.empty((len(profiles), n), dtype=int), np.empty(len(profiles))
-    pending, width = np.arange(len(lists)), max(_FIRST_ITEMS, 4 * n)
-    while len(pending):
-        items = order[:width]
-        rated = seen[:, items]
-        for chunk in _chunks(pending, len(items)):
-            odds_against = scores.standardised(catalogue.wanted[chunk], items, centre, -unit)
+    wanted, (centre, unit) = catalogue.wanted, _liking(catalogue, scores)
+    lists, settled = np.empty((len(wanted), n), dtype=int), np.zeros(len(wanted), dtype=bool)
+    width = max(_FIRST_ITEMS, 4 * n)
+    while not settled.all():
+        items, (slope, least) = order[:width], picks.ceiling(order[width:])
+        for chunk in _chunks(np.flatnonzero(~settled), len(items)):
+            odds_against = scores.standardised(wanted[chunk], items, centre, -unit)
             with np.errstate(over="ignore"):
                 np.exp(odds_against, out=odds_against)
             odds_against += 1
-            chances = picks.of_items(profiles[chunk], items)
+            picked = catalogue.picked[wanted[chunk]]
+            profiles = picks.profiles(picked)
+            chances = picks.of_items(profiles, items)
             chances /= odds_against
-            lists[chunk], last[chunk] = _best_unrated(chances, rated[chunk].nonzero(), items, n)
-        reach = np.linalg.norm(profiles[pending], axis=1) * longest_after[len(items)]
-        pending, width = pending[(last[pending] < reach) & (width < len(order))], 4 * width
+            lists[chunk], last = _best_unrated(chances, picked[:, items].nonzero(), items, n)
+            settled[chunk] = (last >= slope * np.linalg.norm(profiles, axis=1) + least) | (
+                width >= len(order)
+            )
+        width *= 4
     return lists
 
 
@@ -206,7 +207,7 @@ def _liking(catalogue: Catalogue, scores: PairScores) -> tuple[float, float]:
     """
     family, centre = catalogue.fit.family, 0.0
     if not isinstance(family, Binomial):
-        activity = np.diff(catalogue.seen.indptr) + 1e-9
+        activity = np.diff(catalogue.picked.indptr) + 1e-9
         centre = np.average(scores.general, weights=catalogue.counts + 1e-9)
         centre += np.average(np.nan_to_num(scores.offsets), weights=activity)
     variance = family.noise_variance(centre, None) + (catalogue.taste.unresolved if catalogue.taste else 0)
@@ -216,7 +217,7 @@ def _liking(catalogue: Catalogue, scores: PairScores) -> tuple[float, float]:
 
 
 def _chunks(users: Codes, n_items: int) -> Iterator[Codes]:
-    step = max(_CELLS_AT_ONCE // n_items, 16)
+    step = max(_CELLS_AT_ONCE // n_items, 64)
     return (users[start : start + step] for start in range(0, len(users), step))
 
 

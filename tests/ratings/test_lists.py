@@ -3,13 +3,13 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scipy import special
+from scipy import sparse, special
 
 import mixedrec as mr
 from mixedrec.formula.table import as_table
 from mixedrec.ratings import recommendation
 from mixedrec.ratings.catalogue import Catalogue
-from mixedrec.ratings.picks import Picks, highest
+from mixedrec.ratings.picks import Picks, _Spectrum, highest
 
 F = "rating ~ 1 + (1 | user) + (1 | item)"
 
@@ -57,17 +57,31 @@ def test_lists_match_the_dense_product(clubs, build, monkeypatch):
     linear = fit.linear(pairs).to_numpy().reshape(seen.shape)
     catalogue = Catalogue(fit, as_table(clubs), None, {}, None, None)
     centre, unit = recommendation._liking(catalogue, recommendation.PairScores(catalogue))
-    vectors = Picks.learn(catalogue.seen, catalogue.counts, 0).vectors[:, :-1].astype(float)
-    exact = np.linalg.svd(seen)[2][:3]
-    assert np.linalg.norm(exact @ vectors) == pytest.approx(np.sqrt(3), abs=1e-3)
+    picks = Picks.learn(catalogue.picked, catalogue.counts, 0)
+    x = np.zeros(seen.shape)
+    x[clubs.user, clubs.item] = np.where(fit.design.rows.y < fit.design.rows.y.mean(), 0.5, 1)
     shares = (seen.sum(axis=0) + 0.5) / (seen.sum() + 45)
-    chance = np.maximum(seen @ vectors @ vectors.T + shares, shares / 1000) * special.expit(
-        (linear - centre) / unit
+    chance = np.maximum(
+        x[:, picks.known] @ picks.inputs @ picks.outputs[picks.places].T + shares, shares / 1000
     )
+    chance *= special.expit((linear - centre) / unit)
     for by, values in (("chance", chance), ("score", linear)):
         found = mr.recommend(fit, clubs, n=3, by=by).item.to_numpy().reshape(-1, 3)
         best = -np.sort(np.where(seen, np.inf, -values))[:, :3]
         np.testing.assert_allclose(np.take_along_axis(values, found, 1), best, rtol=1e-4)
+
+
+def test_at_full_rank_a_pick_is_the_ridge_regression_on_the_other_items():
+    rng = np.random.default_rng(0)
+    x = (rng.random((40, 8)) < 0.4).astype(float)
+    spectrum = _Spectrum.of(sparse.csr_array(x), rng.normal(size=(8, 8)), 1)
+    inputs, outputs = spectrum.factors(8, 0.5)
+    scales = (x.sum(axis=0) + 10) ** -0.25
+    z = x * scales / np.sqrt(x.sum(axis=1, keepdims=True) + 10)
+    values = np.linalg.eigvalsh(z.T @ z)[::-1]
+    penalty = values[4] + 1e-4 * values[0]
+    slopes = np.linalg.solve(z[:, 1:].T @ z[:, 1:] + penalty * np.eye(7), z[:, 1:].T @ z[:, 0])
+    np.testing.assert_allclose(inputs[1:] @ outputs[0], slopes * scales[1:] / scales[0])
 
 
 def test_lists_are_personal_and_do_not_depend_on_who_else_is_asked(clubs, fit):
