@@ -182,7 +182,18 @@ def predict(name: str) -> Timed:
 
 def recommend(name: str) -> Timed:
     data = load(name)
-    return _call(mr.recommend, _fit(name, data), data, users=data["user"].unique(), n=10)
+    return _call(mr.recommend, _fit(name, data), data, users=data["user"].unique(), n=10, by="score")
+
+
+def latent_fit(name: str) -> Timed:
+    mr.latent(RATINGS, mr.simulate()).fit()  # Numba's cache
+    data = load(name)
+    return _call(lambda: mr.latent(RATINGS, data).fit())
+
+
+def personal_lists(name: str) -> Timed:
+    data = load(name)
+    return _call(mr.recommend, mr.latent(RATINGS, data).fit(), data)
 
 
 def leaderboard(name: str) -> Timed:

@@ -176,7 +176,7 @@ SUITES = {
             _beside_pandas("moments", "moments"),
             _beside_pandas("one-way least squares", "one_way"),
             _beside_fit("32m", "reading the CSV file", "read_csv", 1, fit="fit_csv"),
-            _beside_fit("32m", "top 10 for every user", "recommend", 3),
+            _beside_fit("32m", "top 10 by score for every user", "recommend", 3),
             _beside_fit("32m", "leaderboard", "leaderboard", 3),
         ],
     ),
@@ -220,7 +220,11 @@ SUITES = {
     ),
     "taste_10m": Suite(
         "Latent factors for ten million ratings",
-        [*_taste("10m_taste", 5), _peak("10m_taste", 2, task="latent")],
+        [
+            *_taste("10m_taste", 5),
+            _peak("10m_taste", 2, task="latent"),
+            _beside_fit("10m_taste", "top 10 for every user", "personal_lists", 1, fit="latent_fit"),
+        ],
     ),
     "reports": Suite(
         "Reports",

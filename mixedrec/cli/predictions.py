@@ -8,6 +8,7 @@ import click
 
 import mixedrec as mr
 from mixedrec.cli.output import check_output, csv_option, emit, note
+from mixedrec.cli.saved import about_numbers, known_ids, saved_model
 from mixedrec.cli.source import Source, bounds_option, reads_file, reads_ratings
 from mixedrec.errors import MixedrecError
 
@@ -55,8 +56,8 @@ def predict(
     bounds = bounds or _rating_scale(fitted.spec, fitted.observed_range)
     data = _read_rows(file, fitted.spec, reading)
     if fold_in:
-        ids = list(_known_ids(fitted.spec))
-        fitted = mr.fold_in(fitted, mr.read_ratings(fold_in, ids, **_about_numbers(reading)))
+        ids = list(known_ids(fitted.spec))
+        fitted = mr.fold_in(fitted, mr.read_ratings(fold_in, ids, **about_numbers(reading)))
     marks = _mark_unseen(data, fitted.spec, unseen)
     options = {"unseen": unseen or "error"} if fitted.method == "OLS" else {"random": True}
     table = fitted.predict(data, bounds=bounds, **options).to_frame("prediction")
@@ -72,10 +73,15 @@ def predict(
 @bounds_option
 @_unseen_option
 def intervals(source: Source, new: str, output: str | None, bounds: Any, unseen: str | None) -> None:
-    """Fit FILE, and predict new rows with 95% intervals."""
+    """Predict new rows with 95% intervals. FILE holds ratings to fit, or a saved model."""
     check_output(output, source.file, new)
-    fitted = source.fit(*source.read())
-    data = _read_rows(new, fitted.spec, _about_numbers(source.reading))
+    if (fitted := saved_model(source)) is None:
+        fitted, reading = source.fit(*source.read()), about_numbers(source.reading)
+    elif source.example or fitted.method == "OLS":
+        raise MixedrecError("Give a saved mixed model alone: not one of least squares, nor with --example.")
+    else:
+        reading = source.reading
+    data = _read_rows(new, fitted.spec, reading)
     marks = _mark_unseen(data, fitted.spec, unseen)
     bounds = bounds or _rating_scale(fitted.spec, fitted.observed_range)
     table = fitted.get_prediction(data, bounds=bounds).summary_frame()
@@ -92,32 +98,11 @@ def _probabilities(fitted: Any, data: "pd.DataFrame") -> dict[str, "pd.Series"]:
     return {f"p_{name:g}" if isinstance(name, float) else f"p_{name}": values for name, values in columns}
 
 
-def _about_numbers(reading: dict[str, Any]) -> dict[str, Any]:
-    """Return the options that hold for a second file too, whatever its format."""
-    return {name: reading[name] for name in ("na_values", "decimal") if name in reading}
-
-
-def _known_ids(spec: "Spec") -> dict[Any, "pd.Index"]:
-    """Return the fitted levels of each column that the model uses as it stands, as IDs or labels."""
-    parts = [spec.fixed, *(part for factor in spec.random for part in factor.parts)]
-    known = {
-        variable.expression.columns[0]: variable.levels
-        for part in parts
-        for variable in part.variables.values()
-        if variable.levels is not None and variable.expression.code is None and variable.levels.dtype != bool
-    }
-    for factor in spec.random:
-        for position, key in enumerate(factor.keys):
-            if key.code is None and factor.levels.nlevels == len(factor.keys):
-                known[key.columns[0]] = factor.levels.unique(position)
-    return known
-
-
 def _read_rows(path: str, spec: "Spec", reading: dict[str, Any]) -> "pd.DataFrame":
     from mixedrec.data.files import read_to_extend
     from mixedrec.formula.columns.matrix import used_columns
 
-    ids: list[Any] = [*_known_ids(spec), *(name for factor in spec.random for name in factor.by)]
+    ids: list[Any] = [*known_ids(spec), *(name for factor in spec.random for name in factor.by)]
     if "wide" in reading:
         return mr.read_ratings(path, [name for name in ids if name not in ("user", "item")], **reading)
     used = [*used_columns(spec.expressions[1:]), spec.weights]
@@ -129,7 +114,7 @@ def _rating_scale(spec: "Spec", observed: tuple[float, float] | None) -> tuple[f
     from mixedrec.data import role_of
     from mixedrec.formula.columns.matrix import used_columns
 
-    ids, others = _known_ids(spec), used_columns(replace(spec, noise=None).expressions[1:])
+    ids, others = known_ids(spec), used_columns(replace(spec, noise=None).expressions[1:])
     named = any(role_of(name) == "rating" for name in spec.expressions[0].columns)
     crossed = {"user", "item"} <= set(map(role_of, ids)) or (len(ids) > 1 and set(others) <= set(ids))
     return observed if (named or crossed) and spec.response_coding.kind == "number" else None
@@ -143,7 +128,7 @@ def _mark_unseen(data: "pd.DataFrame", spec: "Spec", policy: str | None) -> "pd.
     from mixedrec.formula.columns.grouping import find
     from mixedrec.formula.table import as_table
 
-    known = _known_ids(spec)
+    known = known_ids(spec)
     new = {
         name: (lookup(ids, data[name]) < 0) & data[name].notna()
         for name, ids in known.items()

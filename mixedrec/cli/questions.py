@@ -6,13 +6,20 @@ import click
 
 import mixedrec as mr
 from mixedrec.cli.output import check_output, csv_option, emit, note
+from mixedrec.cli.saved import about_numbers, known_ids, ratings_argument, ratings_beside, saved_model
 from mixedrec.cli.source import Source, bounds_option, formula_names, label_option, reads_ratings
 from mixedrec.cli.votes import VoteOptions, reads_votes
 from mixedrec.errors import MixedrecError
+from mixedrec.text import list_names
 
 if TYPE_CHECKING:
     from mixedrec.estimators.tested import Tested
 
+_ORDERS = {
+    "chance": "the chance that the user picks the item and likes it",
+    "score": "score",
+    "popularity": "the number of ratings",
+}
 _top_option = click.option("-n", "--top", type=click.IntRange(1), default=10, show_default=True)
 _folds_option = click.option("--folds", type=click.IntRange(2), help="Folds of the cross-validation.")
 
@@ -100,6 +107,7 @@ def evaluate(source: Source, time: str | None, output: str | None, **options: An
 
 @click.command()
 @reads_ratings
+@ratings_argument
 @click.option("--group", help="The factor to rank; by default the items.")
 @_top_option
 @click.option("--min-n", type=click.IntRange(1), default=1, help="Rank only levels with this many rows.")
@@ -110,14 +118,28 @@ def evaluate(source: Source, time: str | None, output: str | None, **options: An
 def rank(
     source: Source,
     votes: VoteOptions,
+    ratings: str | None,
     group: str | None,
     label: str | None,
     output: str | None,
     **options: Any,
 ) -> None:
-    """Rank items, raters or the contestants of votes by shrunken score, with rank intervals."""
-    check_output(output, source.file)
-    if voted := votes.fit(source, labels=label and source.titles is None):
+    """Rank items, raters or the contestants of votes by shrunken score, with rank intervals.
+
+    FILE holds ratings or votes to fit, or a saved model, which RATINGS may follow.
+    """
+    check_output(output, source.file, ratings)
+    if (saved := saved_model(source, ratings)) is not None:
+        if any(vars(votes).values()):
+            raise MixedrecError(f"{source.file} is already fitted, so leave out the options for votes.")
+        data = ratings_beside(source, ratings, saved.spec)
+        if label and data is None and source.titles is None:
+            raise MixedrecError(f"A saved model has no column {label!r}. Give the file of RATINGS after it.")
+        labels = label if source.titles is None else source.titles
+        board = mr.leaderboard(
+            saved, group or source.item, labels=labels, data=data, seed=source.seed, **options
+        )
+    elif voted := votes.fit(source, labels=label and source.titles is None):
         for text in voted.remarks:
             note(text)
         board = mr.leaderboard(voted, group, labels=source.titles, seed=source.seed, **options)
@@ -135,16 +157,53 @@ def rank(
 
 @click.command()
 @reads_ratings
+@ratings_argument
 @click.option("--for", "users", metavar="ID", multiple=True, help="A user; repeatable. By default all.")
 @_top_option
+@click.option("--by", type=click.Choice(list(_ORDERS)), default="chance", show_default=True)
+@click.option("--min-n", type=click.IntRange(0), default=0, help="Leave out items with fewer ratings.")
+@click.option("--fold-in", metavar="FILE", help="Ratings by new users or of new items, to learn from first.")
+@label_option
 @bounds_option
 @csv_option
-def recommend(source: Source, users: tuple[str, ...], top: int, bounds: Any, output: str | None) -> None:
-    """List each user's best items among those they have not rated."""
-    check_output(output, source.file)
-    formula, data = source.read()
-    fit, roles = _fit_for_ranking(source, formula, data), {"user": source.user, "item": source.item}
-    emit(mr.recommend(fit, data, list(users) or None, top, bounds=bounds, **roles), output)
+def recommend(
+    source: Source,
+    ratings: str | None,
+    users: tuple[str, ...],
+    top: int,
+    fold_in: str | None,
+    label: str | None,
+    output: str | None,
+    **options: Any,
+) -> None:
+    """List the unrated items that each user is most likely to pick and like.
+
+    FILE holds ratings to fit, or a saved model, which RATINGS must follow.
+    """
+    import pandas as pd
+
+    from mixedrec.data import encode, lookup
+    from mixedrec.formula.table import as_table
+    from mixedrec.ratings.catalogue import roles_of
+
+    check_output(output, source.file, ratings, fold_in)
+    if (fit := saved_model(source, ratings)) is None:
+        formula, data = source.read(label, usual=["title"])
+        fit = _fit_for_ranking(source, formula, data)
+    elif (data := ratings_beside(source, ratings, fit.spec)) is None:
+        raise MixedrecError("A saved model does not hold who rated what. Give the file of RATINGS after it.")
+    if fold_in:
+        new = mr.read_ratings(fold_in, list(known_ids(fit.spec)), **about_numbers(source.reading))
+        fit, data = mr.fold_in(fit, new), pd.concat([data, new], ignore_index=True)
+    user, item = roles_of(fit.spec, as_table(data), source.user, source.item)
+    if users and (unknown := pd.Series(users)[lookup(encode(data[user])[1], pd.Series(users)) < 0].tolist()):
+        note(f"There are no ratings by {list_names(unknown, 5)}, so nothing is known of what they pick.")
+    titles = (name for name in data if str(name).casefold() == "title" and name not in (user, item))
+    labels = (label or next(titles, None)) if source.titles is None else source.titles
+    options |= {"labels": labels, "user": user, "item": item, "seed": source.seed}
+    lists = mr.recommend(fit, data, list(users) or None, top, **options)
+    note(f"Ranked by {_ORDERS[options['by']]}. The score is the predicted {fit.spec.response}.")
+    emit(lists, output)
 
 
 @click.command()

@@ -159,7 +159,7 @@ class Source:
         else:
             data = read_ratings(self.file, ids, **options)
         if self.titles is not None:
-            data = _with_titles(data, self.titles, self.item)
+            data = with_titles(data, self.titles, self.item)
         if not self.formula:
             user, item, rating = find_roles(data.columns, self.user, self.item, self.rating)
         if rating in data.columns and not partitioned:
@@ -186,7 +186,7 @@ class Source:
         return fit
 
 
-def _with_titles(data: Any, titles: Any, item: str | None) -> Any:
+def with_titles(data: Any, titles: Any, item: str | None) -> Any:
     """Add each row's title, by the column with the name or else the role of the titles' IDs."""
     import pandas as pd
 

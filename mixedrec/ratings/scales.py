@@ -48,14 +48,11 @@ class ScaleComparison:
             coding = ResponseCoding("ordinal", tuple(scale.tolist()), tuple(scale.tolist()))
             design = replace(design, spec=replace(design.spec, response_coding=coding))
             family = choose_family("ordinal")
-        return cls(design, *_sample(design, np.random.default_rng(seed)), family, seed)
+        return cls(design, *sample_of_raters(design, np.random.default_rng(seed)), family, seed)
 
     def cross_validate(self) -> CrossValidation:
         """Test both models on five folds or, where the rows are many, on one of them."""
-        folds = np.full(len(self.design.rows), LEFT_OUT, dtype=np.int8)
-        folds[self.rows] = np.random.default_rng(self.seed).permutation(len(self.rows)) % _FOLDS
-        tested = pd.RangeIndex(_FOLDS if len(self.rows) <= _MOST_ROWS_FOR_FOLDS else 1)
-        split = Split(folds, tested, "random")
+        split = quick_split(self.design, self.rows, self.seed)
         return evaluate(self.design, split, ["reml", "glmm"], {}, family=self.family, seed=self.seed)
 
     def ranks(self, factor: int) -> pd.DataFrame:
@@ -79,7 +76,14 @@ class ScaleComparison:
         return pd.DataFrame(scores).round(10).rank(method="first", ascending=False)
 
 
-def _sample(design: Design, rng: np.random.Generator) -> tuple[np.ndarray, str | None]:
+def quick_split(design: Design, rows: np.ndarray, seed: int) -> Split:
+    """Divide some rows into five folds, of which only one is tested where the rows are many."""
+    folds = np.full(len(design.rows), LEFT_OUT, dtype=np.int8)
+    folds[rows] = np.random.default_rng(seed).permutation(len(rows)) % _FOLDS
+    return Split(folds, pd.RangeIndex(_FOLDS if len(rows) <= _MOST_ROWS_FOR_FOLDS else 1), "random")
+
+
+def sample_of_raters(design: Design, rng: np.random.Generator) -> tuple[np.ndarray, str | None]:
     """Keep raters whole, since a sample of rows would leave each too few to show how they use the scale."""
     n = len(design.rows)
     if n <= MOST_ROWS:
