@@ -14,7 +14,7 @@ import numpy as np
 
 import mixedrec as mr
 from benchmarks import taste
-from benchmarks.workloads import CACHE, WORKLOADS, folds, load
+from benchmarks.workloads import CACHE, RATINGS, WORKLOADS, folds, load
 
 Timed = Callable[[], dict[str, Any] | None]
 

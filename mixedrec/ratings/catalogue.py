@@ -119,7 +119,7 @@ class Catalogue:
             self.items = Side(name, ids[kept], codes, {key: own.take(kept) for key, own in columns.items()})
 
     @cached_property
-    def _rated_rows(self) -> Codes | None:
+    def _rated_rows(self) -> np.ndarray | None:
         """The rows with a user, an item and a rating; None for all."""
         counted = (self.users.codes >= 0) & (self.items.codes >= 0)
         for gaps in find_gaps(self.table, [c for c in self.spec.outcome.columns if c in self.table]).values():

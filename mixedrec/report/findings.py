@@ -8,7 +8,7 @@ from mixedrec.errors import MixedrecError
 from mixedrec.estimators.generalized.results import GLMMResults
 from mixedrec.ratings import CrossValidation
 from mixedrec.ratings.spread import larger_variance
-from mixedrec.report import best, means, raters, words
+from mixedrec.report import best, means, raters, taste, words
 from mixedrec.report.content import Paragraph
 from mixedrec.report.study import Study
 from mixedrec.report.words import counted, number, numbers, percent
@@ -25,6 +25,7 @@ def findings(study: Study) -> list[Paragraph]:
         found = [*(best.findings(study) if study.additive else []), _variation(study), *effects]
     if study.validation is not None and not study.experiment:
         found += (_probabilities if study.generalized else _prediction)(study, study.validation)
+    found += taste.finding(study)
     found += raters.finding(study) if study.additive else []
     found += scale_verdict(study) + _overdispersion(study)
     found.append(checks_verdict(study))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from mixedrec.formula.columns.matrix import used_columns
-from mixedrec.report import findings, means, words
+from mixedrec.report import findings, means, taste, words
 from mixedrec.report.sections import (
     assumptions,
     checks,
@@ -33,7 +33,7 @@ def outline(study: Study, title: str | None, source: str | None) -> Document:
     sections += [checks.section(study)]
     if linear and study.additive and not study.spec.noise and study.comparison.moments is not None:
         sections += [differences.section(study)]
-    sections += [holdout.section(study) if linear else generalized.holdout(study)]
+    sections += [holdout.section(study) if linear else generalized.holdout(study), *taste.section(study)]
     sections += [assumptions.section(study), *scale.section(study), methods.section(study, title)]
     results: dict[str, object] = {"comparison": study.comparison} if linear else {}
     results |= {
@@ -47,6 +47,8 @@ def outline(study: Study, title: str | None, source: str | None) -> Document:
         results["screening"] = study.screening
     if study.scale_validation is not None:
         results["scale_validation"] = study.scale_validation
+    if study.taste is not None:
+        results["taste_validation"] = study.taste.validation
     kind = (
         "A mixed model" if linear else f"{'An' if study.family.name == 'ordinal' else 'A'} {study.model_name}"
     )

@@ -30,6 +30,7 @@ from mixedrec.ratings.family_checks import family_checks
 from mixedrec.ratings.popularity import Popularity, fit_for_ranking
 from mixedrec.ratings.scales import ScaleComparison
 from mixedrec.ratings.targets import target_and_rater
+from mixedrec.ratings.taste_trial import TasteTrial
 from mixedrec.text import list_names
 
 T = TypeVar("T")
@@ -234,6 +235,12 @@ class Study:
         return self.attempt(
             "validation", lambda: evaluate(self.fit.design, self._split, methods, {}, **options)
         )
+
+    @cached_property
+    def taste(self) -> TasteTrial | None:
+        if self.generalized or self.spec.noise or not (self.additive and self.crossed and self.rater):
+            return None
+        return self.attempt("taste", lambda: TasteTrial.of(self.fit.design, self.seed))
 
     @cached_property
     def scales(self) -> ScaleComparison | None:
