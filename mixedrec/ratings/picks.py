@@ -154,7 +154,7 @@ def _best_factors(picked: sparse.csr_array, counts: Codes, rng: np.random.Genera
     if (scored := n_relevant > 0).sum() < _FEWEST_TESTERS:
         return nothing, nothing
 
-    def quality(inputs: Array, outputs: Array) -> Array:
+    def quality(inputs: Array, outputs: Array, shares: Array) -> Array:
         picks = _picks(own @ inputs, outputs[items], shares[items])
         picks[rated] = -1
         hits = np.take_along_axis(relevant, highest(picks, min(_TESTED_LENGTH, picks.shape[1])), 1)
@@ -165,8 +165,10 @@ def _best_factors(picked: sparse.csr_array, counts: Codes, rng: np.random.Genera
     choices = [
         (min(rank, width - 1), place) for rank in _RANKS if rank < 2 * width for place in _PENALTY_PLACES
     ]
-    popular = quality(nothing, nothing)
-    gains = {choice: quality(*spectrum.factors(*choice)) - popular for choice in choices}
+    # This baseline keeps the held-out rows. Where all items get equally many ratings, the counts without them
+    # point away from those rows, and any noise would beat them.
+    popular = quality(nothing, nothing, _shares(counts))
+    gains = {choice: quality(*spectrum.factors(*choice), shares) - popular for choice in choices}
     best = max(gains, key=lambda choice: gains[choice].mean(), default=None)
     if best is None or gains[best].mean() <= 2 * gains[best].std() / np.sqrt(len(popular)):
         return nothing, nothing

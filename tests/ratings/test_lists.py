@@ -97,6 +97,14 @@ def test_no_pattern_is_found_in_random_picks():
     assert mr.recommend(mr.moments(F, data).fit(), data).attrs["patterns"] == 0
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_no_pattern_is_found_where_raters_are_assigned(seed):
+    rng, item = np.random.default_rng(seed), np.arange(100).repeat(20)
+    user = np.concatenate([rng.choice(150, 20, replace=False) for _ in range(100)])
+    data = pd.DataFrame({"user": user, "item": item, "rating": rng.normal(size=2000) + item % 3})
+    assert mr.recommend(mr.moments(F, data).fit(), data).attrs["patterns"] == 0
+
+
 def test_new_users(clubs, fit):
     mine = pd.DataFrame({"user": 999, "item": [1, 4, 7], "rating": [5, 4, 5]})
     folded = mr.fold_in(fit, mine)
