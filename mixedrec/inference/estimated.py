@@ -59,7 +59,7 @@ class MarginalMeans:
 
     def contrast(
         self,
-        method: str | Mapping[Any, Any],
+        method: str | Mapping[Any, Any] = "pairwise",
         adjust: str | None = None,
         *,
         control: Any = None,

@@ -66,7 +66,13 @@ def evaluate_recommendations(
     >>> list(mr.evaluate_recommendations(fit, train, test).index)
     ['model', 'popularity']
     """
-    spec, train, test = as_fit(fit, "evaluate_recommendations").spec, as_table(train), as_table(test)
+    model, train, test = as_fit(fit, "evaluate_recommendations"), as_table(train), as_table(test)
+    spec = model.spec
+    if model.nobs > len(train):
+        raise MixedrecError(
+            f"The fit has {model.nobs:,.0f} rows and train only {len(train):,}, so it may have seen those of "
+            "test, which would flatter its lists. Fit it to train."
+        )
     user, item = roles_of(spec, train, user, item)
     test, ratings = _rated(spec, test, user, item)
     if liked is None:

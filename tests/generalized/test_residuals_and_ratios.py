@@ -53,3 +53,8 @@ def test_a_poisson_report_opens_with_overdispersion_if_there_is_any(truth):
 
 def findings(report):
     return [line for line in str(report).splitlines() if line.startswith("- ")]
+
+
+def test_contrasts_are_of_pairs_by_default():
+    means = crossed("binomial").marginal_means("arm")
+    assert means.contrast().equals(means.pairs())
