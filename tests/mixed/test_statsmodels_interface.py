@@ -133,7 +133,8 @@ def test_every_public_attribute_works_or_says_why_not(growth, formula, options):
             except mr.MixedrecError:
                 refused.add(name)
     crossed = "rater" in formula
-    assert refused == ({"score_obsv", "covjac", "covjhj", "bsejac", "bsejhj"} if crossed else set())
+    by_group = {"score_obsv", "covjac", "covjhj", "bsejac", "bsejhj"} if crossed else set()
+    assert refused == {"noise_params", *by_group}
 
 
 def test_both_spellings_of_a_crossed_model_agree(growth):
