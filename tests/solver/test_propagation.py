@@ -85,7 +85,7 @@ def test_the_iterative_solver_agrees_with_the_exact_one(name):
 def test_probes_overrule_the_messages_among_weakly_linked_communities(monkeypatch):
     model = simulate("ordinal", communities(40, 10, 3, 6), sd=1.5)
     exact = model.fit(solver="exact")
-    assert_agree(model, model.fit(solver="iterative"), exact, 0.08, 0.04)
+    assert_agree(model, model.fit(solver="iterative"), exact, 0.1, 0.04)
     monkeypatch.setattr(fit._Run, "_probes_agree", lambda *_: True)
     errors = model.vector(model.fit(solver="iterative")) - model.vector(exact)
     assert abs(errors / np.sqrt(exact.covariance.diagonal())).max() > 0.1

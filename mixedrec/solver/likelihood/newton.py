@@ -26,6 +26,7 @@ _MOST_GROWTH = 4.0
 _MOST_EXTRA_CHANGE = 2.0
 # Secant updates need a nearly quadratic deviance: a small decrement, or a step of a small share of the root.
 _SECANT_DECREMENT, _SECANT_SHARE = 2.0, 0.15
+_SAFE_LENGTH, _MOST_LENGTHENING = 1.0, 5.0
 _ROUNDING = 1e-11
 
 
@@ -231,7 +232,12 @@ def minimise(
             return Descent(point, step, True, n_steps, correction)
         if n_steps == MOST_STEPS or any(_heads_for(other, point, step) for other in known):
             break
-        found = _line_search(criterion, point, step, 3 if correction is not none else _MOST_HALVINGS)
+        first = 1.0
+        # Without a deviance, the line search cannot see that a secant update has sent the step astray.
+        if point.deviance is None and (length := _length(point, step)) > _SAFE_LENGTH:
+            plain = _length(point, newton_step(point, parameters, level_weight))
+            first = min(max(_SAFE_LENGTH, _MOST_LENGTHENING * plain) / length, 1)
+        found = _line_search(criterion, point, step, first, 3 if correction is not none else _MOST_HALVINGS)
         if found is None:
             if correction is none:
                 break
@@ -243,12 +249,18 @@ def minimise(
     return Descent(point, step, False, n_steps, correction)
 
 
+def _length(point: Evaluation, step: Step) -> float:
+    """Return a step's length in standard errors."""
+    moved = step.at(1) - point.vector
+    return float(np.sqrt(abs(moved @ point.information @ moved) / 2))
+
+
 def _line_search(
-    criterion: Callable[[Array], PointT], point: PointT, step: Step, tries: int
+    criterion: Callable[[Array], PointT], point: PointT, step: Step, first: float, tries: int
 ) -> PointT | None:
     for halvings in range(tries):
         try:
-            trial = criterion(step.at(0.5**halvings))
+            trial = criterion(step.at(first * 0.5**halvings))
             if trial.deviance is not None and point.deviance is not None:
                 rise = trial.deviance - point.deviance
                 if rise < 0:
