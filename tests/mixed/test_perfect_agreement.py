@@ -36,3 +36,14 @@ def test_commands(tmp_path):
     found = CliRunner().invoke(main, ["reliability", *model, "--user", "a", "--item", "b"])
     assert "Raters needed per b for a reliability of 0.8: 1" in found.output
     assert json.loads(CliRunner().invoke(main, ["fit", *model, "--json"]).stdout)["llf"] is None
+
+
+def test_raters_who_differ_by_a_constant_are_perfectly_consistent():
+    data = DATA.assign(rating=DATA.rating + DATA.rater)
+    essays, raters = DATA.rating[:12].var(), np.arange(4).var(ddof=1)
+    noisy = pd.concat([data, DATA[:12].assign(rater=9, rating=np.arange(12) % 3)])
+    for found in (mr.reliability(data), mr.reliability(noisy, without=[9])):
+        wanted = [essays / (essays + raters), 1]
+        np.testing.assert_allclose(found.table.icc[["ICC(2,1)", "ICC(3,1)"]], wanted, rtol=1e-4)
+    report = mr.report(F, data)
+    assert not report.failed_checks and " nan" not in repr(report)

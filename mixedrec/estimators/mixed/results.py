@@ -111,8 +111,8 @@ class MixedLMResults(Tested, upstream.MixedLMResults):
             for name in undetermined_factors(problem)
         ]
         self._agreement_notes = [
-            "All rows of each level agree exactly, so the residual variance is zero and the likelihood has "
-            "no maximum. The other estimates are for a negligible residual variance, which is the one shown."
+            "The effects reproduce every row exactly, so the residual variance is zero and the likelihood "
+            "has no maximum. The other estimates are for a negligible residual variance, the one shown."
         ] * (estimates.held_scale is not None)
 
     @property

@@ -29,6 +29,10 @@ _PERFECT_AGREEMENT = 1e-8
 _LEAST_GAIN = 1e-6
 
 
+class _NoResidualError(MixedrecError):
+    """The likelihood grows without limit as the residual variance falls."""
+
+
 def fit_gaussian(
     problem: Problem,
     *,
@@ -55,14 +59,25 @@ def fit_gaussian(
         check_identified(problem)
         criterion = Criterion(problem, reml)
         if (agreeing := agreeing_factor(problem)) is not None:
-            criterion = replace(criterion, held_scale=_PERFECT_AGREEMENT / problem.n_rows)
-            start = np.diag(np.arange(problem.parameters.width) == problem.parameters.factors[agreeing].start)
-            start = start / _PERFECT_AGREEMENT
-            search = False
+            varying = np.arange(problem.parameters.width) == problem.parameters.factors[agreeing].start
+            return _fit_without_noise(criterion, solver, varying, seed)
         try:
             return _fit(criterion, solver, start, seed, search, progress)
-        except np.linalg.LinAlgError as error:
+        except (np.linalg.LinAlgError, _NoResidualError) as error:
+            # Raters who differ only by a constant leave no noise, yet each factor's variance has an estimate.
+            if 1 < len(problem.factors) == problem.parameters.width:
+                return _fit_without_noise(criterion, solver, np.ones(len(problem.factors), bool), seed)
             raise _no_residual(problem) from error
+
+
+def _fit_without_noise(criterion: Criterion, solver: str, varying: np.ndarray, seed: int) -> Estimates:
+    """Hold the residual variance at a negligible value, and start with the effects that are ``varying``."""
+    problem = criterion.problem
+    held = replace(criterion, held_scale=_PERFECT_AGREEMENT / problem.n_rows)
+    try:
+        return _fit(held, solver, np.diag(varying / _PERFECT_AGREEMENT), seed, False, None)
+    except np.linalg.LinAlgError as error:
+        raise _no_residual(problem) from error
 
 
 def refit(problem: Problem, earlier: Estimates) -> Estimates:
@@ -168,7 +183,7 @@ def _search(
 
 
 def _no_residual(problem: Problem) -> MixedrecError:
-    return MixedrecError(
+    return _NoResidualError(
         f"The fixed and random effects reproduce the response {problem.response} exactly, or to within "
         "rounding error: the residual variance is zero, so the likelihood has no maximum. Simplify the model."
     )
