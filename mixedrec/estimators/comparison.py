@@ -13,6 +13,8 @@ from mixedrec.estimators.generalized.fit import GeneralizedFit
 from mixedrec.estimators.kinds import unwrapped
 from mixedrec.estimators.ols import OLSResults
 from mixedrec.estimators.tested import Tested
+from mixedrec.estimators.votes.comparison import compare_votes
+from mixedrec.estimators.votes.model import PairwiseResults
 from mixedrec.inference.likelihood_ratio import compare_fits
 from mixedrec.inference.unmixed import LeastSquares, compare_with_least_squares
 
@@ -63,6 +65,8 @@ def anova(*fits: Tested | OLSResults, refit: bool | None = None) -> pd.DataFrame
     if "" in names or len(set(names)) < len(names):
         names = [f"model {number}" for number in range(1, len(fits) + 1)]
         names = [name for name, fit in zip(names, fits, strict=True) if unwrapped(fit) in mixed]
+    if len(voted := [fit for fit in mixed if isinstance(fit, PairwiseResults)]) == len(fits):
+        return compare_votes(voted, names)
     given = [fit.free_fit("mr.anova") for fit in mixed]
     if plain:
         return compare_with_least_squares(plain[0], given, names, refit)

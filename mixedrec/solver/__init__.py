@@ -40,7 +40,7 @@ from mixedrec.solver.responses.fit import GeneralizedEstimates, fit_generalized,
 from mixedrec.solver.responses.held import settled_sites
 from mixedrec.solver.responses.noise import NoiseEstimates, distinct_columns, fit_noise
 from mixedrec.solver.responses.noise_model import Noise
-from mixedrec.solver.responses.separation import SeparationError
+from mixedrec.solver.responses.separation import SeparationError, UnboundedError
 from mixedrec.solver.rows import (
     Array,
     Codes,
@@ -83,6 +83,7 @@ __all__ = [
     "Rows",
     "SeparationError",
     "Taste",
+    "UnboundedError",
     "absorb_ratings",
     "added_covariate_z",
     "as_matrix",

@@ -23,13 +23,15 @@ class Factor:
     """A grouping factor, with all the random terms on it.
 
     ``terms`` holds the sizes of the diagonal blocks of G: ``(2,)`` for ``(x | g)`` and ``(1, 1)`` for
-    ``(x || g)``. ``name`` and ``columns``, the names of the effects, are for messages.
+    ``(x || g)``. ``name`` and ``columns``, the names of the effects, are for messages. A generalized fit
+    gives the first effect's SD a gamma prior of shape 2 if there is an ``sd_rate``.
     """
 
     name: str
     n_levels: int
     terms: tuple[int, ...] = (1,)
     columns: tuple[str, ...] = field(default=(), compare=False)
+    sd_rate: float = 0.0
 
     def column_name(self, column: int) -> str:
         return self.columns[column] if self.columns else f"in column {column + 1}"

@@ -39,7 +39,9 @@ def test_many_votes_give_the_maximum_likelihood_scores():
 
 def test_merging_votes_changes_nothing(votes, fit):
     ordered = votes.assign(winner=pd.Categorical(votes.winner, ["right", "tie", "left"], ordered=True))
-    plain = mr.glmm(fit.spec.formula, ordered, family="ordinal").fit()
+    plain = mr.glmm(fit.spec.formula, ordered, family="ordinal")
+    plain.problem.factors = fit.problem.factors  # with the same prior
+    plain = plain.fit()
     assert fit.llf == pytest.approx(plain.llf, abs=0.2)
     pd.testing.assert_frame_equal(fit.predict_proba(), plain.predict_proba(), atol=0.004)
     pd.testing.assert_frame_equal(fit.effects("vs(left, right)"), plain.effects("vs(left, right)"), atol=0.01)
@@ -196,3 +198,52 @@ def test_a_new_contestant_is_predicted_but_not_folded_in(votes):
     folded = mr.fold_in(fit, data[data.prompt == 4].assign(prompt=9))
     assert folded.effects("prompt").estimate[9] == pytest.approx(fit.effects("prompt").estimate[4], abs=0.05)
     assert list(mr.leaderboard(folded, without=["m5"]).index) == ["m4", "m3", "m2", "m1", "m0"]
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_few_votes_give_usable_scores(seed):
+    fit = fitted(simulate_votes(20, 4, ties=0.4 * (seed % 2), seed=seed)[0])
+    board = mr.leaderboard(fit)
+    assert fit.converged and not fit.is_singular
+    assert board.se.between(0.1, 3).all() and board.score.nunique() == 4
+    assert np.isfinite(mr.head_to_head(fit).upper).all()
+
+
+def test_the_prior_on_the_spread_is_the_stated_one():
+    even = {"l": ["a"] * 2, "r": ["b"] * 2, "w": ["a", "b"], "n": [30, 30]}
+    fit = mr.pairwise(even, "l", "r", "w", weights="n", advantage=False).fit()
+    sds, gaps = np.linspace(0.05, 3, 600)[:, None], np.linspace(-4, 4, 2001)
+    likelihood = (np.exp(-(gaps**2) / (4 * sds**2)) / sds / (2 + 2 * np.cosh(gaps)) ** 30).sum(axis=1)
+    wanted = sds[(likelihood * sds[:, 0] * np.exp(-0.55 * sds[:, 0])).argmax(), 0]
+    assert fit.params.iloc[-1] ** 0.5 == pytest.approx(wanted, rel=0.03)
+
+
+@pytest.mark.parametrize(("size", "upsets"), [(4, 0), (40, 0), (40, 1)])
+def test_a_transitive_tournament_is_ranked_in_order(size, upsets):
+    games = [(a, b, 50) for a in range(size) for b in range(a + 1, size)] + [(1, 0, 1)] * upsets
+    fit = mr.pairwise(
+        pd.DataFrame(games, columns=["won", "lost", "n"]), "won", "lost", "won", weights="n"
+    ).fit()
+    board = mr.leaderboard(fit, top=None)
+    assert list(board.index) == list(range(size)) and np.isfinite(board.se).all()
+    assert any("added the other way" in note for note in fit.notes)
+
+
+def test_anova_compares_models_whose_votes_merge_differently(votes, fit):
+    plain, fair = fitted(votes), fitted(votes, advantage=False)
+    table = mr.anova(fit, plain, fair)
+    assert table.npar.tolist() == [own.n_parameters for own in (fair, plain, fit)] == [2, 3, 4]
+    np.testing.assert_allclose(table.bic, [fair.bic, plain.bic, fit.bic], atol=0.5)
+    advantage = plain.advantage()
+    assert table.chisq.iloc[1] == pytest.approx((advantage.estimate / advantage.se) ** 2, rel=0.05)
+    assert table.p.iloc[2] < 0.01
+    with pytest.raises(mr.MixedrecError, match="different votes"):
+        mr.anova(fit, fitted(votes[1:]))
+
+
+def test_an_iterative_fit_ends_exactly_where_one_solve_is_cheap(votes, fit, monkeypatch):
+    monkeypatch.setattr("mixedrec.solver.responses.fit._SOLVES_PER_FIT", 1e12)
+    other = fitted(votes, by="prompt")
+    assert (other.solver, other.llf_se, other.mixed_fit.estimates.probing) == ("iterative", 0, None)
+    assert other.llf == pytest.approx(fit.llf, abs=0.1)
+    np.testing.assert_allclose(mr.leaderboard(other).se, mr.leaderboard(fit).se, rtol=0.02)

@@ -18,21 +18,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mixedrec.data.votes import FIRST, SECOND, TIE, Winner
+from mixedrec.data.votes import FIRST, SECOND, Winner
 from mixedrec.errors import MixedrecError, MixedrecWarning, refuse_keywords
 from mixedrec.estimators.fitted import dropped_notes
-from mixedrec.estimators.generalized.families import choose_family
 from mixedrec.estimators.generalized.model import GLMM
 from mixedrec.estimators.generalized.results import GLMMResults
-from mixedrec.estimators.inputs import prepare
 from mixedrec.estimators.intervals import Prediction
 from mixedrec.estimators.members import apart_note, member_traits
 from mixedrec.estimators.traits import LevelTraits
 from mixedrec.estimators.uncertainty import t_quantile
+from mixedrec.estimators.votes.recipe import Recipe
 from mixedrec.estimators.votes.tally import Covariate, Tally, count_votes
-from mixedrec.formula import quote
 from mixedrec.formula.table import as_table
-from mixedrec.solver import Array, Ordinal
+from mixedrec.solver import Ordinal, UnboundedError
 from mixedrec.text import list_names
 
 
@@ -43,22 +41,22 @@ class PairwiseResults(GLMMResults):
 
     def __init__(self, fit: GLMMResults, model: Pairwise) -> None:
         super().__init__(fit.mixed_fit, model.merged)
-        self._model, rows = model, replace(self.design.rows, weights=model.votes)
+        self.votes_model, rows = model, replace(self.design.rows, weights=model.rows.votes)
         self._tallies = [member_traits(self.spec, factor, rows) for factor in range(len(self.spec.random))]
-        self.nobs = round(model.votes.sum())
+        self.nobs = round(model.tally.votes.sum())
+        self.n_parameters -= not model.has_advantage
         self.df_resid = self.nobs - self.n_parameters
-        self.bic = float(np.log(model.votes.sum()) * self.n_parameters - 2 * self.llf)
+        self.aic, self.bic = model.tally.criteria(self.n_parameters, self.llf)
         counts = tuple(np.rint(own.weights).astype(np.int64) for own in self._tallies)
-        self.record = replace(
-            self.record, nobs=self.nobs, counts=counts, facts={**self.facts, "bic": self.bic}
-        )
+        facts = {**self.facts, "aic": self.aic, "bic": self.bic}
+        self.record = replace(self.record, nobs=self.nobs, counts=counts, facts=facts)
 
     def level_traits(self, factor: int) -> LevelTraits:
         return self._tallies[factor]
 
     def advantage(self, alpha: float = 0.05) -> pd.Series:
         """Return what the first position adds to a strength: ``estimate``, ``se``, ``lower``, ``upper``."""
-        if not self._model.has_advantage:
+        if not self.votes_model.has_advantage:
             return pd.Series(0.0, ["estimate", "se", "lower", "upper"], name="advantage")
         contrast = np.zeros(len(self.params))
         if isinstance(self.family, Ordinal):
@@ -72,15 +70,15 @@ class PairwiseResults(GLMMResults):
 
     def predict(self, exog: Any = None, **options: Any) -> Any:
         """Return the first contestant's expected points, where a tie is half; by default in each vote."""
-        return super().predict(self._model.data if exog is None else exog, **options)
+        return super().predict(self.votes_model.data if exog is None else exog, **options)
 
     def predict_proba(self, exog: Any = None, *, random: bool | None = None) -> Any:
         """Return the chance of each outcome, in columns named after the two sides, and ``tie``."""
-        return super().predict_proba(self._model.data if exog is None else exog, random=random)
+        return super().predict_proba(self.votes_model.data if exog is None else exog, random=random)
 
     def get_prediction(self, exog: Any = None, **options: Any) -> Prediction:
         """Return `predict` with intervals; call ``summary_frame()`` on the result."""
-        return super().get_prediction(self._model.data if exog is None else exog, **options)
+        return super().get_prediction(self.votes_model.data if exog is None else exog, **options)
 
     @cached_property
     def fittedvalues(self) -> pd.Series:
@@ -89,15 +87,21 @@ class PairwiseResults(GLMMResults):
 
     @property
     def notes(self) -> list[str]:
-        return list(dict.fromkeys([*super().notes, *self.remarks]))
+        prior = "A weak gamma prior, which is not in the log-likelihood, keeps the strengths' SD above zero."
+        return list(dict.fromkeys([*super().notes, *self.remarks, prior]))
 
     @property
     def remarks(self) -> list[str]:
         """Those of the `notes` that a reader of the leaderboard needs."""
         notes = ["The fit did not converge: these estimates are not an optimum."] * (not self.converged)
-        notes += [*dropped_notes(self.n_dropped), *self._model.notes]
+        notes += [*dropped_notes(self.n_dropped), *self.votes_model.notes]
+        notes += [
+            "One order of the contestants agrees with every vote, or nearly, so nothing limits the gaps. "
+            "To keep the scores finite, about half a vote for each contestant, and at least 1% of the votes, "
+            "was added the other way."
+        ] * self.votes_model.softened
         notes += apart_note(self._tallies[0], self.spec.random[0].levels)
-        if self._model.has_advantage:
+        if self.votes_model.has_advantage:
             value, _, lower, upper = self.advantage()
             notes.append(
                 f"Being {self.spec.random[0].by[0]} adds {value:z.3f} to a contestant's strength "
@@ -108,20 +112,38 @@ class PairwiseResults(GLMMResults):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Pairwise:
-    """A model of votes, made by `mixedrec.pairwise`. `votes` says how many each merged row stands for."""
+    """A model of votes, made by `mixedrec.pairwise`. `softened` says that it has `Tally.with_upsets`."""
 
-    merged: GLMM
+    recipe: Recipe
+    tally: Tally
     data: Any
-    votes: Array
     has_advantage: bool
+    softened: bool
+    n_missing: int
     notes: Sequence[str]
 
     def __repr__(self) -> str:
-        return f"<model of {self.votes.sum():,.0f} votes; call fit() to estimate it>"
+        return f"<model of {self.tally.votes.sum():,.0f} votes; call fit() to estimate it>"
+
+    @cached_property
+    def rows(self) -> Tally:
+        """The votes as they are fitted."""
+        tally = self.tally.with_upsets() if self.softened else self.tally
+        return tally if self.has_advantage else tally.mirrored(self.recipe.covariates)
+
+    @cached_property
+    def merged(self) -> GLMM:
+        model = self.recipe.model(self.rows)
+        return replace(model, design=replace(model.design, n_dropped=self.n_missing))
 
     def fit(self, **options: Any) -> PairwiseResults:
-        """Maximise the likelihood. The options, such as ``solver`` and ``seed``, are those of `GLMM.fit`."""
-        results = PairwiseResults(self.merged.fit(**options), self)
+        """Estimate the model. The options, such as ``solver`` and ``seed``, are those of `GLMM.fit`."""
+        try:
+            results = PairwiseResults(self.merged.fit(**options), self)
+        except UnboundedError:
+            if self.softened:
+                raise
+            return replace(self, softened=True).fit(**options)
         for note in apart_note(results.level_traits(0), results.spec.random[0].levels):
             warnings.warn(note, MixedrecWarning, stacklevel=2)
         return results
@@ -179,11 +201,11 @@ def pairwise(
     terms = [covariates] if isinstance(covariates, str | tuple) else list(covariates or ())
     terms = [own if isinstance(own, str) else _pair(own, "A covariate") for own in terms]
     winner = winner if isinstance(winner, str) else _pair(winner, "winner")
-    others = [*groups, *(name for own in terms for name in ([own] if isinstance(own, str) else own))]
-    used = [*sides, *others, *([winner] if isinstance(winner, str) and winner not in sides else ())]
+    recipe = Recipe(sides, winner, groups, terms, weights, outcomes, link)
+    used = [*sides, *recipe.others, *([winner] if isinstance(winner, str) and winner not in sides else ())]
     if twice := {name for name in used if used.count(name) > 1}:
         raise MixedrecError(f"The column {list_names(twice)} is given twice. Each has one part in the model.")
-    tally, n_missing, n_alone = count_votes(table, sides, winner, others, weights, outcomes)
+    tally, n_missing, n_alone = count_votes(table, sides, winner, recipe.others, weights, outcomes)
     notes = [f"Left out as having one contestant on both sides: {n_alone:,} of the rows."] * bool(n_alone)
     if advantage and (
         never := [s for s, won in zip(sides, (FIRST, SECOND), strict=True) if won not in tally.points]
@@ -192,43 +214,10 @@ def pairwise(
         notes.append(
             f"No vote is for {never[0]}, so the sides are taken to say nothing, and have no advantage."
         )
-    if tally.is_consistent:
-        tally = tally.with_upsets()
-        notes.append(
-            "One order of the contestants agrees with every vote, so nothing limits the gaps. "
-            "About half a vote for each contestant was added the other way, to keep the scores finite."
-        )
-    tally = tally if advantage else tally.mirrored(terms)
-    model = _merged_model(tally, sides, winner, groups, terms, link)
-    model = replace(model, design=replace(model.design, n_dropped=n_missing))
-    return Pairwise(model, votes, tally.votes, advantage, notes)
+    return Pairwise(recipe, tally, votes, advantage, tally.is_consistent, n_missing, notes)
 
 
 def _pair(given: Any, what: str) -> tuple[str, str]:
     if not isinstance(given, tuple | list) or len(given) != 2:
         raise MixedrecError(f"{what} is the name of a column, or a tuple of two, not {given!r:.60}.")
     return given[0], given[1]
-
-
-def _merged_model(
-    tally: Tally, sides: tuple[str, str], winner: Winner, groups: list[str], terms: list[Covariate], link: str
-) -> GLMM:
-    data = tally.others.copy()
-    for side, codes in zip(sides, tally.sides, strict=True):
-        data[side] = pd.Categorical.from_codes(codes, tally.contestants)
-    response = winner if isinstance(winner, str) else "winner"
-    while response in data:
-        response += "_side"
-    data[response] = tally.points
-    versus = f"vs({quote(sides[0])}, {quote(sides[1])})"
-    parts = [quote(own) if isinstance(own, str) else f"I({quote(own[0])} - {quote(own[1])})" for own in terms]
-    parts += [f"(1 | {versus})", *(f"(1 | {versus}:{quote(group)})" for group in groups)]
-    family = choose_family("ordinal" if TIE in tally.points else "binomial", link)
-    formula = f"{quote(response)} ~ {' + '.join(['1', *parts])}"
-    design, problem = prepare(
-        formula, data, env={}, response=family.response, weights=tally.weights, subset=None, missing="drop"
-    )
-    # The fit is of points, so that it predicts them; its categories take the names of the sides.
-    coding, names = design.spec.response_coding, {FIRST: sides[0], TIE: "tie", SECOND: sides[1]}
-    coding = replace(coding, labels=tuple(names[value] for value in coding.values))
-    return GLMM(replace(design, spec=replace(design.spec, response_coding=coding)), problem, family)

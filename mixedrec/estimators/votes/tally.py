@@ -52,9 +52,13 @@ class Tally:
         cycle = connected_components(graph, connection="strong")[1][self.sides]
         return not ((cycle[0] == cycle[1]) & (self.points != TIE)).any()
 
+    def criteria(self, n_parameters: Any, llf: Any) -> tuple[Any, Any]:
+        """Return AIC, and BIC with the votes as the sample size."""
+        return 2 * (n_parameters - llf), np.log(self.votes.sum()) * n_parameters - 2 * llf
+
     def with_upsets(self) -> Tally:
-        """Add results the other way: about half a vote for each contestant, spread over the rows."""
-        added = np.minimum(len(self.contestants) / 2 / len(self.points), self.weights / 4)
+        """Add results the other way: half a vote for each contestant, but 1% to 25% of each row."""
+        added = np.clip(len(self.contestants) / 2 / len(self.points), self.weights / 100, self.weights / 4)
         return self._joined(replace(self, points=1 - self.points, votes=0 * added, weights=added))
 
     def mirrored(self, covariates: Sequence[Covariate]) -> Tally:

@@ -26,17 +26,21 @@ from mixedrec.solver.likelihood.driver import Optimum, Progress, optimise, shown
 from mixedrec.solver.likelihood.estimates import Estimates, estimates_at, log_likelihood
 from mixedrec.solver.likelihood.fit import require_converged
 from mixedrec.solver.likelihood.newton import Chart
+from mixedrec.solver.likelihood.solution import Solution
 from mixedrec.solver.likelihood.starts import other_starts
 from mixedrec.solver.parallel.threads import blas_threads
 from mixedrec.solver.problem.identifiability import check_identified
 from mixedrec.solver.problem.problem import Problem
 from mixedrec.solver.responses.discrete import Categorical, Discrete, Ordinal
+from mixedrec.solver.responses.prior import penalty
 from mixedrec.solver.responses.quadrature import suits_quadrature
 from mixedrec.solver.responses.sweeps import Settled, SiteLikelihood, Sweeper
 from mixedrec.solver.rows import Array, Codes, Rows
 
 # A fit takes tens of solves, so the exact solver must be this many times as quick as for a Gaussian one.
 _SOLVES_PER_FIT = 100
+# One exact solve at the optimum spares sampling the log-likelihood and the effects' errors, which costs more.
+_LAST_SOLVE = 0.2
 # A difference spans this many standard errors, or on large data this share of the parameter.
 _LEAST_DIFFERENCE, _DIFFERENCE_SHARE = 0.02, 0.008
 _DIFFERENCE_ERROR = 0.01
@@ -85,6 +89,8 @@ def fit_generalized(
 ) -> GeneralizedEstimates:
     """Maximise the likelihood of a problem that was built with ``linked=True``.
 
+    The priors of any factors with an ``sd_rate`` move the estimates, and are no part of ``llf``.
+
     Parameters
     ----------
     family
@@ -98,9 +104,12 @@ def fit_generalized(
     """
     by_quadrature = _uses_quadrature(problem, approximation)
     with blas_threads(False), shown_progress(problem) as progress:
+        ends_exactly = (
+            solver == "auto" and not quick and choose_solver(problem, solver, _LAST_SOLVE) == "exact"
+        )
         solver = choose_solver(problem, solver, _SOLVES_PER_FIT)
         check_identified(problem, isinstance(family, Categorical) and not problem.rows.sum(_has_trials))
-        run = _Run(Sweeper(problem, family, by_quadrature), solver, seed, quick, progress)
+        run = _Run(Sweeper(problem, family, by_quadrature), solver, seed, quick, ends_exactly, progress)
         pack = run.sweeper.parameters.pack
         best = run.from_start(
             _rough_start(run.sweeper) if start is None else np.append(pack(start.relative), family.extras)
@@ -111,6 +120,8 @@ def fit_generalized(
                 gain, error = 2 * (rival.llf - best.llf), 1e-4
                 if best.llf_se:
                     gain, error = deviance_difference(_point_of(best), _point_of(rival))
+                before, after = (penalty(problem, pack(own.relative)).deviance for own in (best, rival))
+                gain += before - after
                 best = rival if rival.converged and gain > error else best
         return best if best.probing else replace(best, point=None)
 
@@ -152,6 +163,7 @@ class _Run:
     solver: str
     seed: int
     quick: bool
+    ends_exactly: bool
     progress: Progress
 
     def from_start(self, start: Array) -> GeneralizedEstimates:
@@ -220,6 +232,8 @@ class _Run:
         sweep = sweeper.sweep(vector, probing, True) if sweeper.by_quadrature else sweeper.last
         assert sweep is not None
         solution, working, p = sweep.solution, sweep.solution.problem, sweeper.origin.n_fixed
+        if probing and self.ends_exactly:
+            solution, probing = Solution(working, sweeper.parameters.matrix(vector), None), None
         probing = probing and accuracy.probing_for(working, _CHECKING_PROBES, self.seed, probing.tolerance)
         criterion = Criterion(working, False, probing, held_scale=1.0)
         plain = Point(criterion, solution)

@@ -32,6 +32,10 @@ class SeparationError(MixedrecError):
         self.columns = columns
 
 
+class UnboundedError(MixedrecError):
+    """A factor's variance has no finite estimate."""
+
+
 def latent_signal(problem: Problem, family: Discrete, relative: Array) -> Array:
     """Return each factor's variance as a share of the most that is credible."""
     variances = np.array([own.trace() for own in problem.parameters.split(relative)])
@@ -41,7 +45,7 @@ def latent_signal(problem: Problem, family: Discrete, relative: Array) -> Array:
 def refuse_unbounded(problem: Problem, family: Discrete, relative: Array) -> None:
     for factor, signal in zip(problem.factors, latent_signal(problem, family, relative), strict=True):
         if signal > 1:
-            raise MixedrecError(
+            raise UnboundedError(
                 f"The effects of {factor.name} predict {problem.response} perfectly, or nearly, so their "
                 f"variance has no finite estimate. If {problem.response} is the same within each level, "
                 "model one row per level without this term."

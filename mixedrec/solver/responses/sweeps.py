@@ -23,6 +23,7 @@ from mixedrec.solver.likelihood.solution import Solution
 from mixedrec.solver.problem.parameters import Parameters, parameters_for
 from mixedrec.solver.problem.problem import Problem
 from mixedrec.solver.responses.discrete import Discrete, Ordinal
+from mixedrec.solver.responses.prior import penalty
 from mixedrec.solver.responses.propagation import ExactCavities, PassedCavities
 from mixedrec.solver.responses.quadrature import Quadrature
 from mixedrec.solver.responses.separation import latent_signal, refuse_separation, refuse_unbounded
@@ -126,7 +127,8 @@ class Sweeper:
             if error <= max(wanted, share * distance, _STALLED_ERROR * (len(moves) > _PATIENCE)):
                 # Close to the optimum, the deviance's own error would exceed its fall.
                 known = self.last.solution.system.log_determinant if distance > _FAR_FROM_OPTIMUM else None
-                deviance = None if known is None else known + self.last.rest
+                rest = self.last.rest + penalty(self.origin, vector).deviance
+                deviance = None if known is None else known + rest
                 return self.with_probes(replace(point, error=float(error), deviance=deviance), probing)
         raise ConvergenceError("The approximation of the likelihood did not settle. Try a simpler model.")
 
@@ -134,6 +136,7 @@ class Sweeper:
         sweep = self.sweep(vector, probing)
         if near is None:
             information = block_diag(sweep.solution.products, sweep.extra_information)
+            information += np.diag(penalty(self.origin, vector).information)
         return Settled(
             vector, sweep.gradient, near.information if near else information, sweep.solution.beta, []
         )
@@ -159,6 +162,7 @@ class Sweeper:
 
     def sweep(self, vector: Array, probing: Probing | None, with_information: bool = False) -> Sweep:
         parameters, problem, scaling = self.parameters, self.problem, self.origin.scaling
+        prior = penalty(self.origin, vector)
         self.last, self.n_sweeps = None, self.n_sweeps + 1
         family = self.family.at(vector[parameters.size :])
         self._watch_for_separation(family)
@@ -192,7 +196,7 @@ class Sweeper:
         if traces is not None:
             self._received = [sums.transpose(2, 0, 1) for sums in totals.own]
         extra_slope, extra_information = family.derivatives(totals.scores)
-        gradient = np.concatenate([parameters.contract(slope), -2 * extra_slope])
+        gradient = np.concatenate([parameters.contract(slope), -2 * extra_slope]) + prior.gradient
         self.problem = self.origin.refilled(shards)
         self.last = Sweep(solution, gradient, 2 * extra_information, rest, traces, totals)
         return self.last
