@@ -11,6 +11,7 @@ import click
 import mixedrec as mr
 from mixedrec.cli.output import check_output, note
 from mixedrec.cli.source import Source, formula_names, reads_ratings
+from mixedrec.cli.votes import VoteOptions, reads_votes
 from mixedrec.errors import MixedrecError
 
 if TYPE_CHECKING:
@@ -27,16 +28,28 @@ if TYPE_CHECKING:
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 @click.option("--save", metavar="MODEL", help="Save the model, for predict.")
 @click.option("--scheduler", metavar="ADDRESS", help="Fit on a Dask cluster; FILE may be a pattern.")
-def fit(source: Source, method: str | None, as_json: bool, save: str | None, scheduler: str | None) -> None:
-    """Fit a model and print its summary."""
+@reads_votes
+def fit(
+    source: Source,
+    votes: VoteOptions,
+    method: str | None,
+    as_json: bool,
+    save: str | None,
+    scheduler: str | None,
+) -> None:
+    """Fit a model of ratings or votes, and print its summary."""
     check_output(save, source.file, *(glob(source.file) if scheduler and source.file else ()))
     if method not in (None, "ml") and (family := source.distribution.name) != "gaussian":
         raise MixedrecError(f"--method {method} is for Gaussian models. --family {family} is fitted by ML.")
     if scheduler and (source.example or source.reading.keys() & {"sheet", "wide"}):
         raise MixedrecError("--scheduler reads Parquet or text files, so not --example, --sheet or --wide.")
     with _client(scheduler):
-        formula, data = source.read(dummies=method == "ols", partitioned=bool(scheduler))
-        fitted = _fit_by(method or "reml", source, formula, data)
+        fitted: Fit | None = votes.fit(source, method=method not in (None, "ml"), scheduler=scheduler)
+        if fitted is None:
+            formula, data = source.read(dummies=method == "ols", partitioned=bool(scheduler))
+            fitted = _fit_by(method or "reml", source, formula, data)
+        else:
+            formula = str(fitted.spec.formula)
         for text in fitted.notes if as_json else ():  # a summary shows them itself
             note(text)
         if save:

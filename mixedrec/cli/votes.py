@@ -1,4 +1,4 @@
-"""How `rank` and `report` recognise a file of votes, and fit it."""
+"""How `fit`, `rank` and `report` recognise a file of votes, and fit it."""
 
 import warnings
 from collections.abc import Callable

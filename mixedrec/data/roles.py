@@ -179,5 +179,7 @@ def find_roles(
             f"Cannot tell which columns to use: {'; '.join(problems)}. The columns are {list_names(names)}. "
             f"Choose with {', '.join(f'--{role}' for role in options)} "
             f"(in Python, {', '.join(f'{role}=' for role in options)}), or give a formula (--formula)."
+            + ' For a column per rater, use --wide users (wide="users").'
+            * ("rating" in options and "user" in options)
         )
     return Roles(*found)

@@ -22,7 +22,10 @@ from mixedrec.text import list_names
 def fit_of_table(table: pd.DataFrame, target: str | None, rater: str | None) -> tuple[Fitted, str, str]:
     """Fit an intercept for each target and each rater. Return that fit, and the two columns."""
     rater, target, rating = find_roles(table.columns, rater, target)
-    return estimators.mixedlm(ratings_formula(rating, rater, target), table).fit(), target, rater
+    family, answers = "gaussian", table[rating].dropna().unique()
+    if all(isinstance(answer, str) for answer in answers):
+        family = "binomial" if len(answers) == 2 else "ordinal"
+    return estimators.glmm(ratings_formula(rating, rater, target), table, family).fit(), target, rater
 
 
 def target_and_rater(

@@ -63,3 +63,39 @@ def test_raters():
     table = pd.read_csv(io.StringIO(result.stdout))
     assert set(table.rater[table.flagged]) == set(range(24, 30))
     assert "6 of 30" in result.stderr and "With the unflagged: ICC(2,1)" in result.stderr
+
+
+def test_fit_saves_a_model_of_votes_for_predict():
+    VOTES.to_csv("v.csv", index=False)
+    assert "Pairwise Comparison Results" in run("fit v.csv --by none --save v.zip").stdout
+    chances = pd.read_csv(io.StringIO(run("predict v.zip v.csv").stdout))[["p_right", "p_tie", "p_left"]]
+    wanted = mr.pairwise(VOTES, "left", "right", "winner").fit().predict_proba()
+    np.testing.assert_allclose(chances, wanted, atol=1e-6)
+    assert "a saved model, not data" in run("report v.zip", 2).stderr
+    assert "--method is for ratings" in run("fit v.csv --method ols", 2).stderr
+
+
+@pytest.mark.parametrize(
+    ("words", "options"),
+    [
+        (["no", "yes"], "--family binomial"),
+        ([False, True], "--family binomial"),
+        (["poor", "fair", "good"], "--family ordinal --order poor,fair,good"),
+    ],
+)
+def test_a_wide_sheet_of_words_reads_as_its_numbers_do(words, options):
+    rng = np.random.default_rng(0)
+    codes = np.digitize(rng.normal(size=(30, 1)) + rng.normal(size=(30, 4)), [-0.3, 0.6][: len(words) - 1])
+    numbers = pd.DataFrame(codes, columns=["Ann", "Bo", "Cy", "Di"]).mask(rng.random((30, 4)) < 0.1)
+    for name, sheet in (("n", numbers), ("w", numbers.map(dict(enumerate(words)).get))):
+        sheet.assign(topic=["art", "law"] * 15).to_csv(f"{name}.csv", index_label="Case")
+    wanted, found = (mr.read_ratings(f"{name}.csv", wide="users") for name in "nw")
+    assert (wanted.user.nunique(), wanted.item.nunique()) == (4, 30)
+    pd.testing.assert_frame_equal(found.assign(rating=found.rating.map(words.index) * 1.0), wanted)
+    icc = mr.reliability(
+        mr.glmm("rating ~ (1 | user) + (1 | item)", wanted, options.split()[1]).fit()
+    ).table.icc
+    shown = pd.read_csv(io.StringIO(run(f"reliability w.csv --wide users {options}").stdout))
+    np.testing.assert_allclose(shown.icc, icc, atol=0.005)
+    if words == ["no", "yes"]:
+        np.testing.assert_allclose(mr.reliability(found).table.icc, icc, atol=0.005)

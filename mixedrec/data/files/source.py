@@ -100,6 +100,8 @@ def _only_member(archive: zipfile.ZipFile) -> IO[bytes]:
     names = {info: PurePosixPath(info.filename).name for info in archive.infolist() if not info.is_dir()}
     files = [info for info, name in names.items() if not name.startswith(".")]
     chosen = [info for info in files if names[info] in _MOVIELENS_FILES] or files
+    if len(chosen) > 1 and "model.json" in archive.namelist():
+        raise MixedrecError("it is a saved model, not data. Use it with mixedrec predict, or mr.load.")
     if len(chosen) != 1:
         held = list_names(info.filename for info in chosen) or "no file"
         raise MixedrecError(f"the archive holds {held}. Unpack it and name one file.")

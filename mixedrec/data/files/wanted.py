@@ -9,11 +9,11 @@ from typing import Any, Literal
 import pandas as pd
 
 from mixedrec.data.roles import candidates, role_of
+from mixedrec.data.votes import find_votes
 from mixedrec.errors import MixedrecError
 from mixedrec.text import list_names
 
 _ID_SUFFIX = re.compile(r"(?i:(^|[\W_])id)$|[a-z](Id|ID)$")
-_SIDE = re.compile(r"(?i:(left|right|home|away)([\W_]?team)?|loser|(model|player|team|option)[\W_]?[ab12])")
 
 Selection = Sequence[str] | Callable[[list[str]], Sequence[str]] | None
 NaValues = float | str | Sequence[float | str] | Mapping[str, Any] | None
@@ -90,19 +90,20 @@ class Wanted:
         if both := [name for name in listed(self.ids) if name in self.numbers]:
             raise MixedrecError(f"column {list_names(both)} cannot hold both IDs and numbers to be modelled.")
         ratings = names[1:] if self.wide else [] if self.rating else candidates(names, "rating")
-        voted = "winner" in map(str.casefold, names) and any(map(_SIDE.fullmatch, names))
-        return {name: self._kind(name, ratings, voted) for name in names if name in kept}
+        votes = find_votes(names) if "winner" in map(str.casefold, names) else None
+        sides = votes[:2] if votes else ()
+        return {name: self._kind(name, ratings, sides) for name in names if name in kept}
 
-    def _kind(self, name: str, ratings: list[str], voted: bool) -> Kind:
+    def _kind(self, name: str, ratings: list[str], sides: Sequence[str]) -> Kind:
         if name in self.numbers:
             return "number"
         if name in listed(self.ids):
             return "id"
         if self.interpreted is not None and name not in self.interpreted:
             return "verbatim"
-        if voted and _SIDE.fullmatch(name):
+        if name in sides:
             return "id"
-        if voted and name.casefold() == "winner":
+        if sides and name.casefold() == "winner":
             return "winner"
         # In a wide sheet, a column called "wine" or "judge" may be one of the items or users.
         is_score = name in ratings and self.wide == f"{role_of(name)}s"

@@ -13,9 +13,13 @@ def to_long(frame: pd.DataFrame, wanted: Wanted) -> pd.DataFrame:
     """Return user, item and rating for each filled cell. Further columns of IDs or text are repeated."""
     across, down = ("user", "item") if wanted.wide == "users" else ("item", "user")
     scores = [name for name in frame if frame[name].dtype.kind in "iuf"]
-    others = [name for name in frame if name not in scores]
-    if not others and scores[0] not in wanted.numbers and _numbers_the_rows(frame):
-        others = [scores.pop(0)]
+    labelled = any(frame[name].is_unique for name in frame if name not in scores)
+    may_be_ids = len(scores) > 1 and scores[0] == frame.columns[0] and scores[0] not in wanted.numbers
+    if may_be_ids and not labelled and _numbers_the_rows(frame[scores]):
+        scores.pop(0)
+    if frame[scores].notna().any().sum() < 2 and len(words := _shared_words(frame)) > 1:
+        scores = words
+    others = [name for name in frame if name not in scores and frame[name].notna().any()]
     if len(scores) < 2:
         raise MixedrecError(
             f"wide= needs a column of ratings for each {across}, and there are {len(scores)}."
@@ -30,8 +34,8 @@ def to_long(frame: pd.DataFrame, wanted: Wanted) -> pd.DataFrame:
         raise MixedrecError(f"wide= makes a column {taken[0]!r}, and the sheet has one besides. Rename it.")
     ids = pd.Series(np.arange(1, len(frame) + 1)) if label is None else frame[label]
     heads = pd.Series(scores)
-    values = frame[scores].to_numpy(float)
-    rows, columns = np.nonzero(~np.isnan(values))
+    values = frame[scores].to_numpy(float if frame[scores[0]].dtype.kind in "iuf" else object)
+    rows, columns = np.nonzero(pd.notna(values))
     long = {
         down: ids.take(rows),
         across: (heads.astype(int) if heads.str.fullmatch("0|[1-9][0-9]{0,17}").all() else heads).take(
@@ -40,8 +44,23 @@ def to_long(frame: pd.DataFrame, wanted: Wanted) -> pd.DataFrame:
     }
     result = pd.DataFrame({role: as_categorical(long[role]) for role in ("user", "item")})
     return result.assign(
-        rating=values[rows, columns], **{name: frame[name].array.take(rows) for name in carried}
+        rating=pd.Series(values[rows, columns]).infer_objects(),
+        **{name: frame[name].array.take(rows) for name in carried},
     )
+
+
+def _shared_words(frame: pd.DataFrame) -> list[str]:
+    """Return the columns of answers in words: the most that their words link, unlike IDs or topics."""
+    groups: list[tuple[set[str], set[object]]] = []
+    for name in frame:
+        if frame[name].dtype.kind in "bO" and not isinstance(frame[name].dtype, pd.CategoricalDtype):
+            names, words = {name}, set(frame[name].dropna().unique())
+            for linked in [group for group in groups if group[1] & words]:
+                groups.remove(linked)
+                names, words = names | linked[0], words | linked[1]
+            groups.append((names, words))
+    most = max((names for names, _ in groups), key=len, default=set())
+    return [name for name in frame if name in most]
 
 
 def _numbers_the_rows(frame: pd.DataFrame) -> bool:
