@@ -24,9 +24,10 @@ from mixedrec.solver.responses.nodes import (
 )
 from mixedrec.solver.rows import Array, Codes
 
+_FAST_MATH = {"contract", "arcp", "reassoc", "nsz"}
 # The error model spares a test for zero at every division.
-kernel = njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract", "arcp", "reassoc", "nsz"})
-inlined = njit(inline="always", error_model="numpy")
+kernel = njit(cache=True, nogil=True, error_model="numpy", fastmath=_FAST_MATH)
+inlined = njit(forceinline=True, error_model="numpy", fastmath=_FAST_MATH)
 
 # More nodes for a wider normal: these keep a logistic's integral right to about 1e-5.
 _WIDTHS = np.array([0.1, 0.8, 3.0, 12.0])
@@ -34,6 +35,9 @@ _NODES, _LOG_WEIGHTS, _FIRST_NODE = normal_grids((3, 7, 15, 41, 101), 1)
 _WEIGHTS = np.exp(_LOG_WEIGHTS)
 # A site's precision is kept above this share of its slope, so that its working response stays finite.
 _LEAST_PRECISION = 1e-8
+_LEAST_VARIANCE = 1e-10
+# The logit again, in a form that is quicker on many rows at once and slower on one.
+_MANY_LOGITS = LOGIT - 1
 _LARGE_COUNT = 100.0
 # A threshold this far from eta changes no digit of a probability.
 _CERTAIN = 70.0
@@ -56,12 +60,25 @@ def _cell(kind: int, shape: Array, y: float) -> tuple[int, Terms]:
 
 
 @inlined
+def _exp(x: float) -> float:
+    """Return exp(x) to 1e-9 for |x| <= 300, by arithmetic that can be done on several rows at once."""
+    r = x / 512
+    value = 1 / 362880 + r * (1 / 3628800 + r * (1 / 39916800 + r * (1 / 479001600 + r / 6227020800)))
+    value = 1 / 24 + r * (1 / 120 + r * (1 / 720 + r * (1 / 5040 + r * (1 / 40320 + r * value))))
+    value = 1 + r * (1 + r * (1 / 2 + r * (1 / 6 + r * value)))
+    for _ in range(9):
+        value *= value
+    return value
+
+
+@inlined
 def _category(kind: int, cell: Terms, k: int, eta: float) -> Terms:
     # The outer categories have no end, so an outlying eta must stay clear of what stands for one.
     eta = min(eta, FAR - _CERTAIN) if cell[1] == FAR else eta
     eta = max(eta, _CERTAIN - FAR) if cell[0] == -FAR else eta
-    if kind == LOGIT:
-        odds = exp(min(max(eta, -300.0), 300.0))
+    if kind <= LOGIT:
+        eta = min(max(eta, -300.0), 300.0)
+        odds = exp(eta) if kind == LOGIT else _exp(eta)
         past_lower, past_upper = odds * cell[2], odds * cell[3]
         below, within = 1 / (1 + past_lower), 1 / (1 + past_upper)
         reached, above = past_lower * below, past_upper * within
@@ -174,19 +191,34 @@ def _tilted(
     its working response, and the mean slopes in the family's parameters. By Stein's lemma, the site that
     gives the product's mean and variance is the regression of the slope of log p on eta.
     """
-    variance = max(variance, 1e-10)
-    plain = _is_one_category(kind, y, power)
-    centre, own, base, width = mean, variance, 0.0, variance * (3 if kind == PROBIT else 1)
-    if not plain:
-        centre, own, base = _peak(kind, cell, y, power, mean, variance, guess)
-        base -= (centre - mean) ** 2 / (2 * variance)
-        width = 6 * own + 0.1
+    variance = max(variance, _LEAST_VARIANCE)
+    grid, width = (mean, variance, 0.0), variance * (3 if kind == PROBIT else 1)
+    if not _is_one_category(kind, y, power):
+        centre, own, peak = _peak(kind, cell, y, power, mean, variance, guess)
+        grid, width = (centre, own, peak - (centre - mean) ** 2 / (2 * variance)), 6 * own + 0.1
     rule = 0
     while rule < len(_WIDTHS) and width >= _WIDTHS[rule]:
         rule += 1
+    return _on_grid(kind, cell, y, power, mean, variance, grid, _FIRST_NODE[rule], _FIRST_NODE[rule + 1])
+
+
+@inlined
+def _on_grid(
+    kind: int,
+    cell: Terms,
+    y: float,
+    power: float,
+    mean: float,
+    variance: float,
+    grid: tuple,
+    start: int,
+    stop: int,
+) -> Terms:
+    """As `_tilted`, on some nodes. ``grid`` is their centre, their variance, and the log product there."""
+    (centre, own, base), plain = grid, _is_one_category(kind, y, power)
     sd = sqrt(own)
     total = first = second = slopes = crossed = lowers = uppers = 0.0
-    for q in range(_FIRST_NODE[rule], _FIRST_NODE[rule + 1]):
+    for q in range(start, stop):
         x = _NODES[q, 0]
         eta = centre + sd * x
         value, mass, slope, _, lower, upper = _terms(kind, cell, y, power, eta)
@@ -241,6 +273,32 @@ def log_predictive(kind: int, shape: Array, y: Array, power: Array, mean: Array,
     return found
 
 
+@inlined
+def _tilt_logits(
+    shape: Array, rows: tuple, cavity: Array, low: float, high: float, start: int, stop: int, found: Array
+) -> None:
+    """Run `_tilted` for the logits whose cavity is in a range, packed so that the loop has no branch."""
+    y, power, linear, tau, working = rows[:5]
+    picked, count = np.empty(len(y) + 1, np.intp), 0
+    for i in range(len(y)):
+        picked[count] = i
+        count += (low <= cavity[i]) & (cavity[i] < high) & _is_one_category(LOGIT, y[i], power[i])
+    a, b, ea, eb, gap, ratio, mean, c = np.empty((8, count))
+    for j, i in enumerate(picked[:count]):
+        a[j], b[j], ea[j], eb[j], gap[j], ratio[j] = _cell(LOGIT, shape, y[i])[1]
+        mean[j], c[j] = (
+            linear[i] - cavity[i] * tau[i] * (working[i] - linear[i]),
+            max(cavity[i], _LEAST_VARIANCE),
+        )
+    for j in range(count):
+        cell, grid = (a[j], b[j], ea[j], eb[j], gap[j], ratio[j]), (mean[j], c[j], 0.0)
+        _, a[j], b[j], ea[j], eb[j], gap[j] = _on_grid(
+            _MANY_LOGITS, cell, 0.0, 1.0, mean[j], c[j], grid, start, stop
+        )
+    for j, i in enumerate(picked[:count]):
+        found[0, i], found[1, i], found[2, i], found[3, i], found[4, i] = a[j], b[j], ea[j], eb[j], gap[j]
+
+
 @kernel
 def propagate(kind: int, shape: Array, rows: tuple, cavity: Array, damping: float, scores: Array) -> float:
     """Renew each row's site from the variance of its eta without that site. Return the rows' part of log L.
@@ -248,15 +306,25 @@ def propagate(kind: int, shape: Array, rows: tuple, cavity: Array, damping: floa
     ``rows`` holds y, the power, eta's mean, the sites' precisions and responses, and room for the new ones.
     """
     y, power, linear, tau, working, new_tau, new_working = rows
-    total = 0.0
+    found = np.zeros((5, len(y)))
+    if kind == LOGIT:  # nearly all rows of large ratings take one of the two smallest grids
+        _tilt_logits(shape, rows, cavity, -np.inf, _WIDTHS[0], 0, 3, found)
+        _tilt_logits(shape, rows, cavity, _WIDTHS[0], _WIDTHS[1], 3, 10, found)
+    total, product = 0.0, 1.0
     for i in range(len(y)):
         c, pull = cavity[i], tau[i] * (working[i] - linear[i])
         k, cell = _cell(kind, shape, y[i])
-        terms = _tilted(kind, cell, y[i], power[i], linear[i] - c * pull, c, linear[i])
-        total += terms[0] + log(terms[1] * sqrt(1 + tau[i] * c)) + c * pull * pull / 2
+        if found[0, i]:
+            terms = 0.0, found[0, i], found[1, i], found[2, i], found[3, i], found[4, i]
+        else:
+            terms = _tilted(kind, cell, y[i], power[i], linear[i] - c * pull, c, linear[i])
+        total += terms[0] + c * pull * pull / 2
+        product *= terms[1] * sqrt(1 + tau[i] * c)
+        if not 1e-30 < product < 1e30:
+            total, product = total + log(product), 1.0
         new_tau[i], new_working[i] = _damped(damping, tau[i], working[i], terms[2], terms[3])
         _add_scores(scores, k, terms[4], terms[5], power[i])
-    return total
+    return total + log(product)
 
 
 @kernel
