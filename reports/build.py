@@ -10,6 +10,7 @@ from mixedrec.data import EXAMPLES
 
 HERE = Path(__file__).parent
 TITLES = {"movielens": "MovieLens film ratings", "insteval": "InstEval: students rate lecturers"}
+ORDINAL = "InstEval, as ordered categories"
 
 
 def save(name: str, document: mr.report.Document) -> str:
@@ -21,7 +22,11 @@ def save(name: str, document: mr.report.Document) -> str:
         with Image.open(path) as image:
             small = image.convert("RGB").quantize(128, Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE)
         small.save(path, optimize=True)
-    about = " ".join(finding.lead for finding in document.findings) if name in EXAMPLES else document.subtitle
+    about = (
+        " ".join(finding.lead for finding in document.findings)
+        if name not in mr.teaching.LESSONS
+        else document.subtitle
+    )
     return f"| [{document.title}]({name}.md) | {about} |"
 
 
@@ -30,6 +35,10 @@ def main() -> None:
         save(name, mr.report(None, mr.example(name), title=title, source=EXAMPLES[name].credit))
         for name, title in TITLES.items()
     ]
+    stars = mr.report(
+        None, mr.example("insteval"), family="ordinal", title=ORDINAL, source=EXAMPLES["insteval"].credit
+    )
+    reports.append(save("insteval_ordinal", stars))
     lessons = [save(name, lesson()) for name, lesson in mr.teaching.LESSONS.items()]
     parts = [
         "# Reports and lessons",
