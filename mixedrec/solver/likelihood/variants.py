@@ -30,16 +30,16 @@ def fit_from_nearby(problem: Problem, reml: bool, ratios: Sequence[Array]) -> Es
     The result may lack a log-likelihood.
     """
     with blas_threads(False):
-        solver = choose_solver(problem, "auto")
+        quick = accuracy.for_prediction(problem, 0) if problem.n_rows >= _VERY_MANY_ROWS else None
+        solver = "iterative" if quick else choose_solver(problem, "auto")
         if solver == "iterative" and agreeing_factor(problem) is None:
             check_identified(problem)
-            quick = accuracy.for_prediction(problem, 0) if problem.n_rows >= _VERY_MANY_ROWS else None
             schedule = quick or accuracy.from_nearby(accuracy.iterative_schedule(problem, 0))
             start = problem.parameters.pack(problem.to_relative(ratios))
             with suppress(ConvergenceError, np.linalg.LinAlgError):
                 if (found := optimise(Criterion(problem, reml), start, schedule)).converged:
                     return estimates_at(found.point, np.nan, np.nan, solver, True, found.n_steps)
-    return fit_gaussian(problem, reml=reml, solver=solver)
+    return fit_gaussian(problem, reml=reml)
 
 
 def added_covariate_z(point: Point, factor: int, values: Array) -> float:
