@@ -17,7 +17,7 @@ from mixedrec.ratings.scores import CrossValidation
 from mixedrec.ratings.splits import LEFT_OUT, Fold, Split
 from mixedrec.solver import Problem, fit_for_prediction, fit_generalized
 
-MOST_ROWS = 200_000
+MOST_ROWS, _MOST_CELLS = 200_000, 10_000_000
 _MOST_ROWS_FOR_FOLDS, _FOLDS = 2_000, 5
 
 
@@ -25,7 +25,7 @@ _MOST_ROWS_FOR_FOLDS, _FOLDS = 2_000, 5
 class ScaleComparison:
     """The Gaussian and the ordinal model of one formula, on the `rows` of an ordinal `design`.
 
-    Above `MOST_ROWS`, those are all rows of some levels of the factor `sampled`, or without one any rows.
+    On large data, those are all rows of some levels of the factor `sampled`, or without one any rows.
     """
 
     design: Design
@@ -85,12 +85,13 @@ def quick_split(design: Design, rows: np.ndarray, seed: int) -> Split:
 
 def sample_of_raters(design: Design, rng: np.random.Generator) -> tuple[np.ndarray, str | None]:
     """Keep raters whole, since a sample of rows would leave each too few to show how they use the scale."""
-    n = len(design.rows)
-    if n <= MOST_ROWS:
+    n, width = design.rows.x.shape
+    most = min(MOST_ROWS, _MOST_CELLS // max(width, 1))
+    if n <= most:
         return np.arange(n), None
     for factor in main_factors(design.spec)[:1]:
         counts = np.bincount(codes := codes_of(design.rows, factor))
         order = rng.permutation(len(counts))
-        if len(chosen := order[counts[order].cumsum() <= MOST_ROWS]) >= 100:
+        if len(chosen := order[counts[order].cumsum() <= most]) >= 100:
             return rows_of(codes, len(counts), chosen), design.spec.random[factor].name
-    return np.sort(rng.choice(n, MOST_ROWS, replace=False)), None
+    return np.sort(rng.choice(n, most, replace=False)), None

@@ -9,6 +9,7 @@ import mixedrec as mr
 from benchmarks import shapes
 from mixedrec.ratings import popularity, ranking
 from mixedrec.ratings.crowd import Crowd
+from mixedrec.ratings.taste_trial import TasteTrial
 from mixedrec.solver import added_covariate_z, fit_from_nearby
 from mixedrec.solver.least_squares import absorption
 
@@ -69,3 +70,8 @@ def test_counting_distant_rivals_leaves_the_ranks_as_they_are(shape, worst, monk
     ends = ["rank_lower", "rank_upper"]
     np.testing.assert_allclose(counted[ends], whole[ends], rtol=0.2, atol=2)
     np.testing.assert_allclose(counted.p_top, whole.p_top, atol=0.04)
+
+
+def test_taste_is_not_tried_on_raters_with_a_rating_or_two():
+    formula, data = shapes.shop(3000, np.random.default_rng(0))
+    assert TasteTrial.of(mr.mixedlm(formula, data).design, 0) is None
