@@ -142,6 +142,8 @@ def rank(
     elif voted := votes.fit(source, labels=label and source.titles is None):
         for text in voted.remarks:
             note(text)
+        if not group and len(voted.spec.random[0].levels) <= options["top"]:
+            options["k"] = 1  # All are certain to be among the top.
         board = mr.leaderboard(voted, group, labels=source.titles, seed=source.seed, **options)
         board = board if group else board.rename_axis("contestant")
     else:
@@ -151,7 +153,8 @@ def rank(
             fit, group or source.item, labels=label, data=data, seed=source.seed, **options
         )
     end = "lowest" if options["worst"] else "highest"
-    note(f"p_top is the probability of being among the {board.attrs['k']:,} {end}.")
+    which = "the" if board.attrs["k"] == 1 else f"among the {board.attrs['k']:,}"
+    note(f"p_top is the probability of being {which} {end}.")
     emit(board, output)
 
 

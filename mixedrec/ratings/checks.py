@@ -156,7 +156,7 @@ def likelihood_checks(model: MixedLM, reml: bool) -> Iterator[Check]:
     """Compare our fit of a small model with statsmodels' own likelihood and optimiser."""
     ours, theirs, label = model.fit(reml=reml), stock.stock_model(model), "REML" if reml else "ML"
     if np.isnan(ours.llf):
-        raise MixedrecError("The ratings agree exactly, so the likelihood has no maximum to compare.")
+        raise MixedrecError("The model fits every row exactly, so the likelihood has no maximum to compare.")
     constant = stock.weights_constant(model)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")

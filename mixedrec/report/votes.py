@@ -43,7 +43,7 @@ def votes_document(
     data = (
         f"There are {counted(fit.nobs, 'vote')} among {counted(size, 'contestant')}. {source or ''}".strip()
     )
-    findings = [_leader(fit, board, pairs), Paragraph(data, "Data.")]
+    findings = [_leader(board, pairs), Paragraph(data, "Data.")]
     if fit.remarks:
         doubtful = not fit.converged or "component" in board
         findings.append(Paragraph(" ".join(fit.remarks), "Caution." if doubtful else "Notes.", doubtful))
@@ -53,10 +53,8 @@ def votes_document(
     return Document(heading, str(fit.spec.formula), findings, sections, results)
 
 
-def _leader(fit: PairwiseResults, board: pd.DataFrame, pairs: pd.DataFrame) -> Paragraph:
+def _leader(board: pd.DataFrame, pairs: pd.DataFrame) -> Paragraph:
     (first, second), gap = board_names(board)[:2], pairs.iloc[0]
-    if pd.isna(gap["se"]):
-        return Paragraph("They differ no more than chance would make them.", "No contestant stands out.")
     if not gap["linked"]:
         text = f"{first} and {second} have the highest scores, but no chain of games links them."
         return Paragraph(text, "The votes cannot name one leader.")
@@ -107,6 +105,7 @@ def _method(fit: PairwiseResults) -> Section:
     text = (
         "The chance of a win follows the difference in strength, as in Bradley and Terry's model, and a tie "
         "is a middle outcome. Strengths are random effects, so an unbeaten contestant has a finite score. "
+        "Their spread has a weak prior, which matters only with few votes or contestants. "
     )
     if groups := [str(factor.by[-1]) for factor in fit.spec.random[1:]]:
         text += f"Strengths vary by {words.listed(groups)}, and scores are averages over new ones."

@@ -72,6 +72,9 @@ def test_fit_saves_a_model_of_votes_for_predict():
     wanted = mr.pairwise(VOTES, "left", "right", "winner").fit().predict_proba()
     np.testing.assert_allclose(chances, wanted, atol=1e-6)
     assert "a saved model, not data" in run("report v.zip", 2).stderr
+    ranked = run("rank v.csv")
+    assert "being the highest" in ranked.stderr
+    assert pd.read_csv(io.StringIO(ranked.stdout)).p_top.sum() == pytest.approx(1)
     assert "--method is for ratings" in run("fit v.csv --method ols", 2).stderr
 
 
