@@ -7,6 +7,7 @@ from mixedrec.data.ids import as_categorical, encode, lookup
 from mixedrec.data.output import atomic_path, write_csv, write_table
 from mixedrec.data.roles import Roles, find_roles, role_of
 from mixedrec.data.simulation import Truth, simulate, simulate_with_truth
+from mixedrec.data.titles import titles_in
 
 __all__ = [
     "EXAMPLES",
@@ -23,6 +24,7 @@ __all__ = [
     "role_of",
     "simulate",
     "simulate_with_truth",
+    "titles_in",
     "write_csv",
     "write_table",
 ]

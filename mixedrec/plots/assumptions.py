@@ -70,11 +70,15 @@ def qq(
 
 def observed_vs_simulated(fit: Fitted | Diagnostics, *, seed: int = 0, ax: Axes | None = None) -> Figure:
     """Plot the distribution of the response beside that of new responses simulated for the same rows."""
-    shares = 100 * _diagnostics(fit, seed).ratings
+    found = _diagnostics(fit, seed)
+    shares = 100 * found.ratings
     ax = canvas.axes(ax, "Observed and simulated", "Response", "Share of rows (%)")
     x = shares.index.to_numpy(float)
     ax.vlines(x, 0, shares["observed"], color=canvas.SKY, linewidth=min(26, 150 * _gap(x)), label="Observed")
     ax.plot(x, shares["simulated"], "s-", color=canvas.RED, markersize=3.5, linewidth=1.2, label="Simulated")
+    if found.labels and found.discrete:
+        names = [f"{own:g}" if isinstance(own, float) else str(own) for own in found.labels.values()]
+        ax.set_xticks(list(found.labels), names, parse_math=False)
     ax.margins(x=0.08)
     ax.set_ylim(0, 1.22 * shares.to_numpy().max())
     canvas.legend(ax, "upper center", 2)

@@ -133,6 +133,8 @@ class Diagnostics:
         The share of simulated ratings beyond the observed range.
     shape : DataFrame
         ``skewness`` and excess ``kurtosis`` of the effects and the residuals.
+    labels : dict
+        The name of each value of a binary or ordinal response.
     """
 
     effects: dict[str, pd.Series]
@@ -141,6 +143,7 @@ class Diagnostics:
     discrete: bool
     outside: float
     shape: pd.DataFrame
+    labels: dict[float, object]
 
 
 def diagnose(fit: Fitted, sample: int = 100_000, seed: int = 0) -> Diagnostics:
@@ -182,7 +185,9 @@ def diagnose(fit: Fitted, sample: int = 100_000, seed: int = 0) -> Diagnostics:
     shape = pd.DataFrame(
         [(s.skew(), s.kurt()) for s in series.values()], list(series), ["skewness", "kurtosis"]
     )
-    return Diagnostics(effects, residuals, *_shares(rows.y, simulated), outside, shape)
+    coding = record.spec.response_coding
+    labels = dict(zip(coding.values, coding.labels, strict=False))
+    return Diagnostics(effects, residuals, *_shares(rows.y, simulated), outside, shape, labels)
 
 
 def _shares(observed: Array, simulated: Array) -> tuple[pd.DataFrame, bool]:

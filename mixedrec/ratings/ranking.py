@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mixedrec.data import lookup
+from mixedrec.data import lookup, titles_in
 from mixedrec.errors import MixedrecError
 from mixedrec.estimators.fitted import Fitted
 from mixedrec.estimators.kinds import as_fitted, unwrapped
@@ -74,8 +74,8 @@ def leaderboard(
         How many rows to return; None for all.
     worst : bool
         Rank from the bottom: rank 1 is the lowest score, and ``p_top`` is the chance of the bottom `k`.
-    labels : str, mapping or Series, optional
-        A column of `data`, such as ``"title"``, or a label for each ID.
+    labels : str, mapping, Series or DataFrame, optional
+        A column of `data`, such as ``"title"``, a label for each ID, or a table of IDs and titles.
     data : DataFrame, optional
         Holds `labels`. For a fit on Dask or saved in format 1, it also gives raw means and covariates.
     term : str, optional
@@ -236,7 +236,7 @@ def _rank_summary(
 
 def level_labels(spec: RandomSpec, labels: Any, data: Any, levels: np.ndarray) -> dict[str, Any]:
     """Return the column, by its name, that labels the `levels`. See `leaderboard` for the arguments."""
-    if spec.sharing and not isinstance(labels, Mapping | pd.Series):
+    if spec.sharing and not isinstance(labels, Mapping | pd.Series | pd.DataFrame):
         raise MixedrecError(f"A row of {spec.name} has several IDs, so give labels as a mapping from IDs.")
     given, codes = given_labels(labels, spec.levels, data)
     codes = find(spec.keys, spec.levels, as_table(data)) if codes is None else codes
@@ -247,12 +247,15 @@ def level_labels(spec: RandomSpec, labels: Any, data: Any, levels: np.ndarray) -
 
 def given_labels(labels: Any, ids: pd.Index, data: Any) -> tuple[pd.Series, Codes | None]:
     """Return the labels and, unless they are a column of `data`, the position of each one's ID."""
+    labels = titles_in(labels) if isinstance(labels, pd.DataFrame) else labels
     if isinstance(labels, Mapping | pd.Series):
         given = labels if isinstance(labels, pd.Series) else pd.Series(dict(labels))
         nested = isinstance(ids, pd.MultiIndex)
         return given, ids.get_indexer(given.index) if nested else lookup(ids, given.index.to_series())
     if data is None or not isinstance(labels, str):
-        raise MixedrecError("labels is a mapping from IDs, or a column name together with data=.")
+        raise MixedrecError(
+            "labels is a mapping from IDs, a table of IDs and titles, or a column name together with data=."
+        )
     return as_table(data)[labels], None
 
 

@@ -351,6 +351,8 @@ def _label_column(labels: Any, data: Any) -> Any:
     columns = list(as_table(data).source)
     if labels is None:
         return next((name for name in columns if str(name).casefold() == "title"), None)
+    if isinstance(labels, pd.DataFrame):
+        return labels
     if not isinstance(labels, Mapping | pd.Series) and not (isinstance(labels, str) and labels in columns):
         raise MixedrecError(
             f"labels must be a column or a mapping from IDs to names, not {labels!r:.60}. "

@@ -22,7 +22,7 @@ from mixedrec.data.files.source import open_source
 from mixedrec.data.files.wanted import NaValues, Selection, Wanted
 from mixedrec.data.files.wide import to_long
 from mixedrec.data.files.workbook import read_workbook
-from mixedrec.data.roles import role_of
+from mixedrec.data.titles import titles_in
 from mixedrec.errors import MixedrecError
 from mixedrec.text import list_names
 
@@ -119,20 +119,10 @@ def read_to_extend(path: str, ids: Sequence[str], used: Sequence[str], **options
 def read_titles(path: str) -> pd.Series:
     """Read a list such as MovieLens' ``movies.csv`` or ``u.item``: its titles, indexed by its IDs."""
     frame = read_table(path, Wanted(titles=True))
-    names = list(frame)
-    keys = [name for name in names if isinstance(frame[name].dtype, pd.CategoricalDtype)]
-    key = next((name for name in keys if role_of(name)), (keys or names)[0])
-    names.remove(key)
-    if not names:
-        raise MixedrecError(f"Cannot read {path}: a file of titles needs a column of IDs and one of titles.")
-    usual = (name for word in ("title", "name", "label") for name in names if word in name.casefold())
-    title = next(usual, names[0])
-    frame = frame[[key, title]].dropna().drop_duplicates()
-    if (twice := frame[key].duplicated()).any():
-        raise MixedrecError(f"Cannot read {path}: {key} {frame[key][twice].iloc[0]} has more than one title.")
-    # Its own name may be that of a column of the ratings.
-    titles = frame[title].astype("str").str.strip().rename("title")
-    return titles.set_axis(pd.Index(frame[key].to_numpy(), name=key))
+    try:
+        return titles_in(frame)
+    except MixedrecError as error:
+        raise MixedrecError(f"Cannot read {path}: {error}") from None
 
 
 def read_table(
