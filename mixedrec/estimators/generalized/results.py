@@ -269,8 +269,8 @@ class GLMMResults(DiscreteFitted, Tested):
     def random_effects(self) -> dict[Any, pd.Series]:
         """Each independent group's effects, as in statsmodels. `effects` is handier for crossed factors."""
         # These load statsmodels, which nothing else here needs.
-        from mixedrec.estimators.mixed.grouped import Grouped
-        from mixedrec.estimators.mixed.packing import Packing
+        from mixedrec.estimators.grouped import Grouped
+        from mixedrec.estimators.packing import Packing
 
         packing = Packing(self.spec, self._parameters, self.k_fe)
         return Grouped(self.design, packing).effects(self.record.effects)

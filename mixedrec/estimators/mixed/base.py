@@ -12,8 +12,8 @@ from statsmodels.regression import mixed_linear_model as upstream
 from statsmodels.regression.mixed_linear_model import VCSpec
 
 from mixedrec.errors import MixedrecError
-from mixedrec.estimators.mixed.grouped import Grouped, LazyComponents, main_columns
-from mixedrec.estimators.mixed.packing import Packing
+from mixedrec.estimators.grouped import Grouped, LazyComponents, main_columns
+from mixedrec.estimators.packing import Packing
 from mixedrec.formula import Design
 from mixedrec.solver import Array, Problem
 

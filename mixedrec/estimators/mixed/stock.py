@@ -9,8 +9,8 @@ from statsmodels.regression.mixed_linear_model import MixedLM as StockMixedLM
 from statsmodels.regression.mixed_linear_model import MixedLMResultsWrapper
 
 from mixedrec.errors import MixedrecError
+from mixedrec.estimators.grouped import WAY_OUT, component_spec, main_columns, require_room
 from mixedrec.estimators.mixed.base import MixedLMBase
-from mixedrec.estimators.mixed.grouped import WAY_OUT, component_spec, main_columns, require_room
 from mixedrec.solver import Criterion, Estimates, estimates_at, newton_step
 
 # statsmodels' fit counts as converged if its Newton decrement is below this, which its stopping rule leaves.

@@ -14,7 +14,7 @@ import pandas as pd
 from scipy import sparse
 from statsmodels.regression.mixed_linear_model import VCSpec
 
-from mixedrec.estimators.mixed.packing import Packing, Piece
+from mixedrec.estimators.packing import Packing, Piece
 from mixedrec.formula import Design, Groups
 from mixedrec.formula.columns.random import members_of
 from mixedrec.memory import require_memory
