@@ -40,7 +40,8 @@ from mixedrec.solver.rows import Array, Codes, Rows
 # A fit takes tens of solves, so the exact solver must be this many times as quick as for a Gaussian one.
 _SOLVES_PER_FIT = 100
 # One exact solve at the optimum spares sampling the log-likelihood and the effects' errors, which costs more.
-_LAST_SOLVE = 0.2
+# It must be this many times as quick, so that it adds little to the fit.
+_LAST_SOLVE = 2.0
 # A difference spans this many standard errors, or on large data this share of the parameter.
 _LEAST_DIFFERENCE, _DIFFERENCE_SHARE = 0.02, 0.008
 _DIFFERENCE_ERROR = 0.01
