@@ -77,8 +77,9 @@ class DummyChecks:
         yield Check("The inverse of A'A is diag(1/n)", "identity", gap, 1e-12)
         tolerance = 1e-9 * float(np.ptp(y)) + 1e-12 * abs(float(y[0]))
         table = {"y": y, "level": pd.Categorical.from_codes(self.codes, range(len(self.counts)))}
-        ours = ols("y ~ level - 1", pd.DataFrame(table, copy=False), weights=weights).fit().params
-        gap = abs(np.asarray(ours) - moment_means).max()
+        ours = ols("y ~ level - 1", pd.DataFrame(table, copy=False), weights=weights).fit()
+        # These are its params, without the time that it takes to name very many.
+        gap = abs(ours.solution.beta[ours.numbering.named] - moment_means).max()
         yield Check(f"Least squares on {name} equals mu + alpha by moments", "identity", gap, tolerance)
         theirs = WLS(y[self.at], self.dummies, 1.0 if weights is None else weights[self.at]).fit().params
         gap = abs(theirs - moment_means[self.sampled]).max()

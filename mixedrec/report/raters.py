@@ -25,6 +25,9 @@ def finding(study: Study) -> list[Paragraph]:
     if (whole := study.reliability) is not None and (rest := study.reliability_of_unflagged) is not None:
         before, after = (_iccs(found).iloc[0] for found in (whole, rest))
         text += f"One {noun}'s reliability is {before:.2f} with them and {after:.2f} without. "
+    elif study.flags_are_negligible:
+        n = study.screening["n"][flagged].sum()
+        text += f"They gave only {n:,} of the ratings, so reliability was not estimated again without them. "
     text += "All are kept in this report's estimates."
     return [Paragraph(text, f"Screening flags {len(flagged):,} of {len(study.screening):,} {noun}s.")]
 

@@ -38,6 +38,8 @@ _RANK_DRAWS = 400
 _PLAIN_NOUNS = r"(patient|pupil|animal|rat|school|clinic|hospital|site|block)_?(id)?"
 # Screening makes many passes over the rows, which beyond this would be most of a report's time.
 _MOST_SCREENED = 2_000_000
+# Beyond this many rows, flagged raters need this share of the ratings to be worth a fit without them.
+_MOST_ALWAYS_REFITTED, _WORTH_A_REFIT = 500_000, 0.005
 
 
 def reportable(given: object, **settled: Any) -> Tested:
@@ -298,8 +300,16 @@ class Study:
     def flagged(self) -> pd.Index:
         return pd.Index([]) if self.screening is None else self.screening.index[self.screening["flagged"]]
 
+    @property
+    def flags_are_negligible(self) -> bool:
+        if (table := self.screening) is None or self.fit.nobs <= _MOST_ALWAYS_REFITTED:
+            return False
+        return bool(table["n"][table["flagged"]].sum() < _WORTH_A_REFIT * table["n"].sum())
+
     @cached_property
     def reliability_of_unflagged(self) -> ratings.Reliability | None:
+        if self.flags_are_negligible:
+            return None
         roles = self.target, self.rater
         return self.attempt("unflagged", lambda: ratings.reliability(self.fit, *roles, without=self.flagged))
 

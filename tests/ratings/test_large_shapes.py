@@ -10,6 +10,7 @@ from benchmarks import shapes
 from mixedrec.ratings import popularity, ranking
 from mixedrec.ratings.crowd import Crowd
 from mixedrec.ratings.taste_trial import TasteTrial
+from mixedrec.report import study
 from mixedrec.solver import added_covariate_z, fit_from_nearby
 from mixedrec.solver.least_squares import absorption
 
@@ -75,3 +76,13 @@ def test_counting_distant_rivals_leaves_the_ranks_as_they_are(shape, worst, monk
 def test_taste_is_not_tried_on_raters_with_a_rating_or_two():
     formula, data = shapes.shop(3000, np.random.default_rng(0))
     assert TasteTrial.of(mr.mixedlm(formula, data).design, 0) is None
+
+
+@pytest.mark.parametrize(("share", "says"), [(0.5, "not estimated again"), (0.005, "with them and")])
+def test_a_report_says_when_too_few_flags_spare_a_refit(share, says, monkeypatch):
+    monkeypatch.setattr(study, "_MOST_ALWAYS_REFITTED", 0)
+    monkeypatch.setattr(study, "_WORTH_A_REFIT", share)
+    rng = np.random.default_rng(0)
+    user, item = np.indices((12, 40)).reshape(2, -1)
+    rating = rng.normal(size=40)[item] * np.where(user == 0, -2, 2) + rng.normal(size=480)
+    assert says in str(mr.report(None, pd.DataFrame({"user": user, "item": item, "rating": rating}), folds=2))

@@ -28,7 +28,8 @@ def plain_null_space(codes: Sequence[Codes], sizes: Sequence[int]) -> sparse.csr
 
     def opposed(a: int, b: int, labels_a: Codes, labels_b: Codes) -> sparse.csr_array:
         """A constant moves from the levels of a to those of b with the same label."""
-        rows = np.unique(np.r_[labels_a[used[a]], labels_b[used[b]]], return_inverse=True)[1]
+        labels = np.r_[labels_a[used[a]], labels_b[used[b]]]
+        rows = (np.cumsum(np.bincount(labels) > 0) - 1)[labels]
         signs = np.repeat([-1.0, 1.0], [len(used[a]), len(used[b])])
         columns = np.r_[starts[a] + used[a], starts[b] + used[b]]
         return sparse.csr_array((signs, (rows, columns)), (rows.max() + 1, starts[-1]))
