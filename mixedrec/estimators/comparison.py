@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
-from statsmodels.regression.linear_model import WLS
+from statsmodels.regression.linear_model import WLS, RegressionResultsWrapper
 
 from mixedrec.errors import MixedrecError
 from mixedrec.estimators.generalized.fit import GeneralizedFit
@@ -88,16 +86,16 @@ def anova(*fits: Tested | OLSResults, refit: bool | None = None) -> pd.DataFrame
 
 
 def _least_squares(fit: object, number: int) -> LeastSquares:
-    model: Any = getattr(fit, "model", None)
-    if not isinstance(fit, OLSResults) and not isinstance(model, WLS):
+    if isinstance(fit, OLSResults):
+        x, name = fit.model.design.to_sparse(), fit.model.formula
+    elif isinstance(fit, RegressionResultsWrapper) and isinstance(fit.model, WLS):
+        x, name = fit.model.exog, getattr(fit.model, "formula", None)
+    else:
         raise MixedrecError(
             f"Argument {number} is a {type(fit).__name__}. mr.anova needs fits of mr.mixedlm or mr.glmm, "
             "and at most one of mr.ols."
         )
-    x = model.design.to_sparse() if isinstance(fit, OLSResults) else model.exog
-    results: Any = fit
-    name, npar = (
-        getattr(model, "formula", None) or "least squares",
-        round(results.nobs - results.df_resid) + 1,
+    npar = round(fit.nobs - fit.df_resid) + 1
+    return LeastSquares(
+        name or "least squares", np.asarray(fit.model.endog), x, fit.model.weights, npar, fit.llf
     )
-    return LeastSquares(name, np.asarray(model.endog), x, model.weights, npar, results.llf)

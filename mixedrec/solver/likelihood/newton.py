@@ -72,10 +72,9 @@ class Step:
     def share(self) -> float:
         """The largest change in an extra, or in a column of the root beside its length."""
         lengths = np.linalg.norm(self.root, axis=0)
-        changes = np.linalg.norm(self.change + 0 * self.root, axis=0) / np.where(
-            self.at_boundary, np.inf, lengths + 1e-300
-        )
-        return float(np.max(abs(np.append(changes, self.extra_change))))
+        lengths[self.at_boundary | (lengths == 0)] = np.inf
+        changes = np.linalg.norm(np.broadcast_to(self.change, self.root.shape), axis=0) / lengths
+        return float(abs(np.append(changes, self.extra_change)).max())
 
     def at(self, t: float) -> Array:
         return self._vector(self.root + t * self.change, t)

@@ -41,6 +41,9 @@ class Parameters:
         self.on_diagonal = np.flatnonzero(self.rows == self.columns)
         self.multiplicity = np.where(self.rows == self.columns, 1.0, 2.0)
         self.same_column = self.columns[:, None] == self.columns
+        self._places, self._in_term = np.zeros((self.width,) * 2, np.intp), np.zeros((self.width,) * 2)
+        for cell in ((self.rows, self.columns), (self.columns, self.rows)):
+            self._places[cell], self._in_term[cell] = np.arange(self.size), 1
         basis = np.array([self.matrix(unit) for unit in np.eye(self.size)])
         self.bases = [basis[own, span, span] for own, span in zip(self.of_factor, self.factors, strict=True)]
 
@@ -50,9 +53,7 @@ class Parameters:
 
     def matrix(self, vector: Array) -> Array:
         """Return G."""
-        matrix = np.zeros((self.width, self.width))
-        matrix[self.rows, self.columns] = matrix[self.columns, self.rows] = vector[: self.size]
-        return matrix
+        return vector.take(self._places) * self._in_term
 
     def contract(self, matrix: Array) -> Array:
         """Return tr(matrix E_i) for a symmetric matrix: its gradient form in theta."""
