@@ -59,11 +59,13 @@ def test_auto_is_exact_on_a_large_nested_design_and_iterative_on_a_large_crossed
 
 
 @pytest.mark.parametrize("solver", ["exact", "iterative"])
-def test_a_response_without_noise_gives_the_variances_of_the_effects(solver):
+def test_a_response_without_noise_is_refused_unless_it_is_of_scores(solver):
     data = mr.simulate(users=30, items=20, ratings=300)
-    data["rating"] = np.sin(data.user.cat.codes * 1.0) + np.cos(data.item.cat.codes * 1.0)
-    fit = mr.mixedlm(F, data).fit(solver=solver)
-    wanted = np.sin(np.arange(30)).var(ddof=1), np.cos(np.arange(20)).var(ddof=1)
+    user, item = data.user.cat.codes * 1.0, data.item.cat.codes * 1.0
+    with pytest.raises(mr.MixedrecError, match="residual variance is zero"):
+        mr.mixedlm(F, data.assign(rating=np.sin(user) + np.cos(item))).fit(solver=solver)
+    fit = mr.mixedlm(F, data.assign(rating=user % 3 + item % 5)).fit(solver=solver)
+    wanted = (np.arange(30) % 3).var(ddof=1), (np.arange(20) % 5).var(ddof=1)
     assert_allclose([fit.varcorr[name].iloc[0, 0] for name in ("user", "item")], wanted, rtol=0.01)
     assert np.isnan(fit.llf) and any("residual variance is zero" in note for note in fit.notes)
 

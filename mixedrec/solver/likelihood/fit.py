@@ -19,7 +19,7 @@ from mixedrec.solver.likelihood.starts import moment_start, other_starts
 from mixedrec.solver.parallel.threads import blas_threads
 from mixedrec.solver.problem.identifiability import agreeing_factor, check_identified
 from mixedrec.solver.problem.problem import Problem
-from mixedrec.solver.rows import Array
+from mixedrec.solver.rows import Array, Rows
 
 # Ratios of a variance to the residual's, and to the noise in a level's mean, beyond which digits run out.
 _NO_RESIDUAL = 1e13
@@ -65,9 +65,15 @@ def fit_gaussian(
             return _fit(criterion, solver, start, seed, search, progress)
         except (np.linalg.LinAlgError, _NoResidualError) as error:
             # Raters who differ only by a constant leave no noise, yet each factor's variance has an estimate.
-            if 1 < len(problem.factors) == problem.parameters.width:
+            # A measurement that is so exact was more likely computed from the factors, and is refused.
+            if 1 < len(problem.factors) == problem.parameters.width and not problem.rows.sum(_off_scale):
                 return _fit_without_noise(criterion, solver, np.ones(len(problem.factors), bool), seed)
             raise _no_residual(problem) from error
+
+
+def _off_scale(rows: Rows) -> bool:
+    """Whether any response is not a score in whole or half points."""
+    return bool((rows.y % 0.5).any())
 
 
 def _fit_without_noise(criterion: Criterion, solver: str, varying: np.ndarray, seed: int) -> Estimates:
