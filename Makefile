@@ -7,7 +7,7 @@ INSTALLED := $(VENV)/.installed-dev
 .PHONY: demo test lint reports benchmark
 
 demo: $(FOR_DEMO)
-	$(BIN)/mixedrec report --example movielens -o report.html
+	$(BIN)/mixedrec report --example movielens --quick -o report.html
 
 test: $(INSTALLED)
 	$(BIN)/python -m pytest -q

@@ -62,9 +62,16 @@ def _fit_for_ranking(source: Source, formula: str, data: Any) -> "Tested":
 @click.option("--title", help="The heading.")
 @label_option
 @_folds_option
+@click.option("--quick", is_flag=True, help="Do not also try an ordinal model and personal taste.")
 @reads_votes
 def report(
-    source: Source, votes: VoteOptions, output: str, title: str | None, label: str | None, folds: int | None
+    source: Source,
+    votes: VoteOptions,
+    output: str,
+    title: str | None,
+    label: str | None,
+    folds: int | None,
+    quick: bool,
 ) -> None:
     """Fit every way that applies, cross-check, and write a report."""
     check_output(output, source.file)
@@ -79,7 +86,7 @@ def report(
     else:
         formula, data = source.read(label, usual=["title"])
         options = {"title": title, "labels": label, "folds": folds, "source": source.credit}
-        options |= {"user": source.user, "item": source.item}
+        options |= {"user": source.user, "item": source.item, "quick": quick}
         document = mr.report(formula, data, output, **options, **_options(source))
     click.echo(document)
     note(f"Wrote {output}")

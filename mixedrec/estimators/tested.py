@@ -54,6 +54,11 @@ class Tested(Fitted):
 
     params: Array
     k_fe: int
+    llf: float
+    llf_se: float
+    solver: str
+    converged: bool
+    is_singular: bool
     use_t = False
     small_sample_ddf = "normal"
     _title = "Mixed Linear Model Regression Results"

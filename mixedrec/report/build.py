@@ -31,6 +31,7 @@ def report(
     user: str | None = None,
     item: str | None = None,
     rating: str | None = None,
+    quick: bool = False,
     eval_env: Any = None,
     **unknown: object,
 ) -> Document:
@@ -67,6 +68,8 @@ def report(
         Who rates and what is rated, where the names do not say so.
     rating : str, optional
         Without a formula: the column of ratings, if its name is unusual.
+    quick : bool
+        Leave out the comparisons with an ordinal model and with personal taste, whose first use compiles.
 
     Returns
     -------
@@ -110,7 +113,7 @@ def report(
         choose_family("gaussian" if family is None else family, link),
         {"user": user, "item": item},
     )
-    study = Study(formula, data, chosen, settings, labels, top, caller_env(eval_env), roles, given)
+    study = Study(formula, data, chosen, settings, labels, top, caller_env(eval_env), roles, given, quick)
     return _written(outline(study, title, source), path)
 
 

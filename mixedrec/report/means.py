@@ -151,6 +151,7 @@ def noise_section(study: Study) -> Section:
     values = {key: numbers(noise[key], 3, 1) for key in ("estimate", "se", "lower", "upper")}
     terms = {"Term": noise.index, "Estimate": values["estimate"], "SE": values["se"]}
     terms["95% interval"] = words.ranges(values["lower"], values["upper"])
+    assert study.spec.noise is not None
     return Section(
         "Variances and noise",
         [

@@ -96,13 +96,14 @@ class Study:
         env: Mapping[str, Any],
         roles: dict[str, str | None],
         given: Tested | None = None,
+        quick: bool = False,
     ) -> None:
         self.formula, self.data, self.settings = formula, data, settings
         self.top, self.seed = require_count(top, "top"), require_count(settings["seed"], "seed", 0)
         self.given_labels, self.labels = labels, _label_column(labels, data)
         self.family, self.generalized = family, family.name != "gaussian"
-        self.fit: Any
-        self.given = given
+        self.fit: Tested
+        self.given, self.quick = given, quick
         if given is not None and self.generalized:
             self.fit, self._split = given, usual_split(given.design, data, settings["folds"], None, self.seed)
         elif given is not None:
@@ -186,7 +187,7 @@ class Study:
 
     @property
     def approximation(self) -> str:
-        return APPROXIMATIONS[self.fit.approximation]
+        return APPROXIMATIONS[self.fit.facts["approximation"]]
 
     @property
     def event(self) -> str:
@@ -240,12 +241,15 @@ class Study:
 
     @cached_property
     def taste(self) -> TasteTrial | None:
-        if self.generalized or self.spec.noise or not (self.additive and self.crossed and self.rater):
+        plain = self.additive and self.crossed and self.rater and not (self.generalized or self.spec.noise)
+        if self.quick or not plain:
             return None
         return self.attempt("taste", lambda: TasteTrial.of(self.fit.design, self.seed))
 
     @cached_property
     def scales(self) -> ScaleComparison | None:
+        if self.quick:
+            return None
         return ScaleComparison.of(self.fit.design, self.family, self.seed)
 
     @cached_property

@@ -47,6 +47,7 @@ SESSIONS = {
         "rank r.csv": GAUSSIAN,
         "reliability r.csv": GAUSSIAN,
         "raters r.csv": GAUSSIAN,
+        "report stars.csv --quick": GAUSSIAN | {"matplotlib"},
     },
     "compiled models": {
         "mr.glmm('rating > 3 ~ (1 | user)', mr.read_ratings('r.csv'), 'binomial').fit()": NUMBA,
@@ -61,6 +62,7 @@ SESSIONS = {
 def test_jobs_load_only_what_they_need(session, tmp_path):
     data, jobs = mr.simulate(users=30, items=20, ratings=300), SESSIONS[session]
     data.to_csv(tmp_path / "r.csv", index=False)
+    data.assign(rating=data.rating.round()).to_csv(tmp_path / "stars.csv", index=False)
     data.head(5).assign(user="new").to_csv(tmp_path / "new.csv", index=False)
     simulate_votes(200, 5, 4, 0.5, 0.4)[0].to_csv(tmp_path / "v.csv", index=False)
     mr.mixedlm(FORMULA, data).fit().save(tmp_path / "reml")

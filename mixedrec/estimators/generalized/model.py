@@ -8,9 +8,9 @@ from typing import Any
 
 from mixedrec import deferred
 from mixedrec.errors import MixedrecError
-from mixedrec.estimators.generalized.families import FamilyChoice, choose_family
+from mixedrec.estimators.generalized.families import choose_family
 from mixedrec.estimators.generalized.fit import GeneralizedFit
-from mixedrec.estimators.generalized.results import GLMMResults
+from mixedrec.estimators.generalized.results import GeneralizedModel, GLMMResults
 from mixedrec.estimators.inputs import problem_of
 from mixedrec.formula import Design
 from mixedrec.solver import Problem
@@ -24,12 +24,8 @@ _ADVICE["nAGQ"] = "The number of quadrature nodes is chosen for each level."
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class GLMM:
+class GLMM(GeneralizedModel):
     """A generalized linear mixed model, made by `mixedrec.glmm`."""
-
-    design: Design
-    problem: Problem
-    family: FamilyChoice
 
     def __repr__(self) -> str:
         return f"<{self.family.name} model {self.design.spec.formula}; call fit() to estimate it>"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -12,23 +12,34 @@ import pandas as pd
 
 from mixedrec.errors import ConvergenceError, MixedrecError
 from mixedrec.estimators.generalized import means
+from mixedrec.estimators.generalized.families import FamilyChoice
 from mixedrec.estimators.generalized.fit import GeneralizedFit
 from mixedrec.estimators.generalized.predictions import DiscreteFitted
 from mixedrec.estimators.generalized.residuals import pearson_residuals
 from mixedrec.estimators.record import Record, response_range
 from mixedrec.estimators.tested import Tested
+from mixedrec.formula import Design
 from mixedrec.inference.contrasts import Tester, normal_tester
 from mixedrec.inference.estimated import MarginalMeans
 from mixedrec.inference.fit import MixedFit
 from mixedrec.inference.likelihood_ratio import likelihood_ratio
 from mixedrec.inference.variances import effect_labels, on_boundary
-from mixedrec.solver import Array, Categorical, NegativeBinomial, Ordinal, undetermined_factors
+from mixedrec.solver import Array, Categorical, NegativeBinomial, Ordinal, Problem, undetermined_factors
 from mixedrec.text import list_names
 
 if TYPE_CHECKING:
     from mixedrec.estimators.printed import Summary
 
 _OVERDISPERSION_LEVEL = 0.05
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class GeneralizedModel:
+    """What a fit keeps of its model. `GLMM` adds ``fit``."""
+
+    design: Design
+    problem: Problem
+    family: FamilyChoice
 
 
 class GLMMResults(DiscreteFitted, Tested):
@@ -50,9 +61,10 @@ class GLMMResults(DiscreteFitted, Tested):
 
     _title = "Generalized Linear Mixed Model Results"
 
-    def __init__(self, fit: GeneralizedFit, model: Any) -> None:
+    def __init__(self, fit: GeneralizedFit, model: GeneralizedModel) -> None:
         self._fit: GeneralizedFit | None = fit
-        self.model, self._parameters = model, fit.problem.parameters
+        self.model: GeneralizedModel | None = model
+        self._parameters = fit.problem.parameters
         design, problem, found = fit.design, fit.problem, fit.estimates
         p, m = problem.n_fixed, problem.parameters.size
         self.llf, self.llf_se, self.n_parameters = found.llf, found.llf_se, fit.n_parameters
@@ -98,6 +110,7 @@ class GLMMResults(DiscreteFitted, Tested):
 
     def results_of(self, fit: MixedFit) -> GLMMResults:
         assert isinstance(fit, GeneralizedFit)
+        assert self.model is not None
         return GLMMResults(fit, replace(self.model, design=fit.design, problem=fit.problem))
 
     @property

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numpy as np
+import pandas as pd
 
 from mixedrec.inference.variances import shares_on_own_rows
 from mixedrec.markup import TextTable
@@ -11,7 +12,7 @@ from mixedrec.report.content import Block, Paragraph, Section
 from mixedrec.report.sections import estimates, scale
 from mixedrec.report.study import Study
 from mixedrec.report.words import counted, number, numbers, percent
-from mixedrec.solver import Ordinal, Poisson
+from mixedrec.solver import NegativeBinomial, Ordinal, Poisson
 
 
 def variances(study: Study) -> Section:
@@ -68,8 +69,8 @@ def _own_parameters(study: Study) -> list[Block]:
     values = fit.record.family_params
     if values.empty:
         return []
-    errors = fit.bse[values.index]
-    if fit.dispersion is not None:
+    errors = pd.Series(fit.facts["family_se"], values.index)
+    if isinstance(fit.family, NegativeBinomial):
         cell = estimates.with_errors(values, errors, None)[0].replace("(", "(standard error ")
         return [
             Paragraph(f"It is {cell}: a count of mean m has variance m + m² / dispersion.", "Dispersion.")
