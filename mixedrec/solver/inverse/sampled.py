@@ -19,6 +19,7 @@ from mixedrec.solver.linalg.blocks import flat, times
 from mixedrec.solver.rows import Array, Codes
 
 _FEWEST_DRAWS, _FEWEST_BESIDE_NOISE = 16, 4
+_MOST_TAKEN_WHOLE = 64
 _KEPT_CELLS = 2**24
 _STREAM = 2000
 # A sampled share s gives a standard error the relative error s / sqrt(2 draws). Holding 3.3 of those
@@ -36,6 +37,7 @@ class SampledInverse:
         self._system, self._seed, self._noise = system, seed, 1.0 if beside_noise else 1e-300
         size = system.coupling.size
         wanted = _FEWEST_BESIDE_NOISE if beside_noise else _FEWEST_DRAWS
+        wanted = size if size <= _MOST_TAKEN_WHOLE else wanted
         self._restart()
         while self._count < min(wanted, size):
             if wanted >= size:  # unit vectors give Sigma exactly
