@@ -19,7 +19,7 @@ from scipy import sparse
 from scipy.linalg import blas
 
 from mixedrec.solver.inverse.system import Probing, System
-from mixedrec.solver.linalg.blocks import identity, outer_sum, square_root, times
+from mixedrec.solver.linalg.blocks import add_at, identity, outer_sum, square_root, times
 from mixedrec.solver.linalg.dense import add_sparse_product, invert_cholesky, mirror, square_triangles
 from mixedrec.solver.parallel.threads import SMALLEST_FOR_THREADS, blas_threads, in_threads
 from mixedrec.solver.problem.layout import Bucket
@@ -69,7 +69,7 @@ class ExactInverse:
         """Fill the storage with the links less N'KN."""
         layout, filling, shrink = self.layout, self._filling, self._first.shrink
         if filling.links is not None:
-            np.add.at(storage, filling.link_cells, filling.links.data)
+            add_at(storage, filling.link_cells, filling.links.data)
         if layout.largest_block == layout.size >= _BEYOND_CACHE:
             levels, rows = filling.sparse_rows
             places = np.arange(len(levels) + 1)
@@ -78,7 +78,7 @@ class ExactInverse:
         else:
             for bucket, values in filling.buckets:
                 products = times(values.mT, times(-shrink[bucket.levels], values))
-                np.add.at(storage, bucket.cells().ravel(), products.ravel())
+                add_at(storage, bucket.cells().ravel(), products.ravel())
         dense_blocks = {}
         for panel, own in filling.panels:
             size = panel.size

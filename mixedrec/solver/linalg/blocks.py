@@ -8,7 +8,7 @@ from functools import cache
 
 import numpy as np
 
-from mixedrec.solver.rows import Array
+from mixedrec.solver.rows import Array, Codes
 
 _MANY_LEVELS = 100
 _SMALL_PRODUCT = 100
@@ -19,6 +19,12 @@ def identity(k: int) -> Array:
     eye = np.eye(k)
     eye.flags.writeable = False
     return eye
+
+
+def add_at(total: Array, places: Codes, terms: Array | float) -> None:
+    """Add each term to its place in ``total``. Places may repeat."""
+    # An array that was sent to a worker has a copy of its dtype, on which `at` is some 40 times as slow.
+    np.add.at(np.asarray(total, float, copy=False), places, np.asarray(terms, float))
 
 
 def by_level(stack: Array) -> Array:

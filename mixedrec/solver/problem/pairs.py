@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from mixedrec.solver.linalg.blocks import by_level, times
+from mixedrec.solver.linalg.blocks import add_at, by_level, times
 from mixedrec.solver.rows import Array, Codes, FactorRows, Membership, entries
 
 _PAIRS_PER_PIECE = 2**15
@@ -113,7 +113,7 @@ class Pairs:
             own = stack.transpose(1, 2, 0).take(sources[piece], axis=2).transpose(2, 0, 1)
             products, places = times(data[piece].mT, times(own, data[piece])), targets[piece].astype(np.intp)
             for a, b in zip(*np.tril_indices(k), strict=True):
-                np.add.at(total[a, b], places, products[:, a, b])
+                add_at(total[a, b], places, products[:, a, b])
         for a, b in zip(*np.tril_indices(k, -1), strict=True):
             total[b, a] = total[a, b]
         return total.transpose(2, 0, 1)

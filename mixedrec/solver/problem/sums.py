@@ -9,6 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from mixedrec.memory import require_memory
+from mixedrec.solver.linalg.blocks import add_at
 from mixedrec.solver.parallel.shards import RowShards, pieces
 from mixedrec.solver.problem.dummies import sparse_columns, sparse_triangle
 from mixedrec.solver.problem.scaling import Scaling
@@ -66,7 +67,7 @@ def add_by_level(
     for totals, slope in zip(table, [None] if values is None else values.T, strict=True):
         for total, column in zip(totals, columns, strict=True):
             terms = column if slope is None else slope * column
-            np.add.at(total, places, terms if starts is None else np.add.reduceat(terms, starts))
+            add_at(total, places, terms if starts is None else np.add.reduceat(terms, starts))
 
 
 def _sum_shard(
