@@ -25,6 +25,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from joblib import parallel_config
 
 import mixedrec as mr
 from mixedrec.cli import main as command_line
@@ -194,7 +195,9 @@ def measure(call: str) -> str:
     Path("/proc/self/clear_refs").write_text("5")  # resets the peak
     before, start = resident_mib("RssAnon"), perf_counter()
     try:
-        run(call)
+        # Workers' memory would go unseen, and the fork could not end until they had timed out.
+        with parallel_config("sequential"):
+            run(call)
     except mr.MixedrecError:
         return "refused"
     seconds = perf_counter() - start
