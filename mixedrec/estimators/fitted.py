@@ -279,3 +279,17 @@ class Fitted:
         if aliased := self.aliased:
             notes.append(f"Dropped as aliased (a combination of earlier columns): {list_names(aliased)}.")
         return notes
+
+
+class WithResiduals(Fitted):
+    """A fit that holds its rows, and so has a prediction and a residual for each."""
+
+    @cached_property
+    def fittedvalues(self) -> pd.Series:
+        """The expected response of each fitted row."""
+        return self.predict()
+
+    @cached_property
+    def resid(self) -> pd.Series:
+        """The response less `fittedvalues`. With trials, both are shares."""
+        return self.design.rows.y - self.fittedvalues

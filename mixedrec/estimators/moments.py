@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from mixedrec.errors import MixedrecError, refuse_keywords
-from mixedrec.estimators.fitted import Fitted
+from mixedrec.estimators.fitted import WithResiduals
 from mixedrec.estimators.inputs import prepare
 from mixedrec.estimators.moment_errors import MomentErrors
 from mixedrec.estimators.record import Record, response_range
@@ -66,7 +66,7 @@ class Moments:
         return MomentsResults(self, fit_moments(self.problem))
 
 
-class MomentsResults(Fitted):
+class MomentsResults(WithResiduals):
     """A fit by moments. An effect is its level's mean residual, with no shrinkage.
 
     Attributes
@@ -131,14 +131,6 @@ class MomentsResults(Fitted):
     def prediction_variance(self, rows: Rows) -> Array:
         assert self._errors is not None
         return super().prediction_variance(rows) + 2 * self._errors.pair_covariance(rows)
-
-    @cached_property
-    def fittedvalues(self) -> pd.Series:
-        return self.predict()
-
-    @cached_property
-    def resid(self) -> pd.Series:
-        return self.design.rows.y - self.fittedvalues
 
     @property
     def notes(self) -> list[str]:

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from mixedrec.errors import ConvergenceError, MixedrecError
+from mixedrec.estimators.fitted import WithResiduals
 from mixedrec.estimators.generalized import means
 from mixedrec.estimators.generalized.families import FamilyChoice
 from mixedrec.estimators.generalized.fit import GeneralizedFit
@@ -42,7 +43,7 @@ class GeneralizedModel:
     family: FamilyChoice
 
 
-class GLMMResults(DiscreteFitted, Tested):
+class GLMMResults(DiscreteFitted, Tested, WithResiduals):
     """A fitted model of an ordinal, binomial or count response. All tests are normal (Wald) tests.
 
     Attributes
@@ -262,16 +263,6 @@ class GLMMResults(DiscreteFitted, Tested):
             f"The counts are overdispersed ({test}), so these standard errors may be too small. "
             'Use family="negative_binomial".'
         )
-
-    @cached_property
-    def fittedvalues(self) -> pd.Series:
-        """The expected response of each fitted row."""
-        return self.predict()
-
-    @cached_property
-    def resid(self) -> pd.Series:
-        """The response less `fittedvalues`. With trials, both are shares."""
-        return self.design.rows.y - self.fittedvalues
 
     @property
     def resid_pearson(self) -> pd.Series:

@@ -5,17 +5,16 @@ from __future__ import annotations
 from functools import cached_property
 
 import numpy as np
-import pandas as pd
 from scipy import sparse
 
-from mixedrec.estimators.fitted import Fitted
+from mixedrec.estimators.fitted import WithResiduals
 from mixedrec.estimators.record import Record, response_range
 from mixedrec.estimators.uncertainty import EffectErrors
 from mixedrec.formula import Design
 from mixedrec.solver import Array, Gaussian, LatentEstimates, Problem
 
 
-class LatentResults(Fitted):
+class LatentResults(WithResiduals):
     """Posterior means and errors. An effect is a level's average over the other factor's fitted rows.
 
     Attributes
@@ -69,11 +68,3 @@ class LatentResults(Fitted):
     @property
     def variance_errors(self) -> None:
         """The draws already range over the variances."""
-
-    @cached_property
-    def fittedvalues(self) -> pd.Series:
-        return self.predict()
-
-    @cached_property
-    def resid(self) -> pd.Series:
-        return self.design.rows.y - self.fittedvalues
