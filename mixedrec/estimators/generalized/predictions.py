@@ -50,10 +50,6 @@ class DiscreteFitted(Fitted):
         errors = errors or EffectErrors.independent(self.record, [self.level_covariances(f) for f in factors])
         return errors.given_fixed()
 
-    def unknown_variance(self, rows: Rows, new: Any = None) -> Array:
-        """Return the variance of eta over which predictions average. ``rows`` encode ``new``, if given."""
-        return _unknown_variance(self.record, self.errors_given_parameters, rows, new)
-
     def predict(
         self, exog: Any = None, *, which: str = "mean", random: bool | None = None, bounds: Bounds = None
     ) -> Any:
